@@ -1,0 +1,67 @@
+"""Photographs to a neural radiance field. Names load on first use, so that `nerfcli --help` needs no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nerfcli.checkpoint import load
+    from nerfcli.config import Config
+    from nerfcli.data.capture import Capture
+    from nerfcli.data.dataset import Dataset
+    from nerfcli.data.discovery import read_capture
+    from nerfcli.errors import NerfError, UserError
+    from nerfcli.fields.grid_encoder import GridEncoder
+    from nerfcli.fields.grid_field import GridField
+    from nerfcli.geometry.cameras import Cameras
+    from nerfcli.geometry.rays import Crop, Rays
+    from nerfcli.pipeline import Pipeline
+    from nerfcli.rendering.renderer import VolumeRenderer
+    from nerfcli.sampling.pixels import PixelSampler
+    from nerfcli.sampling.rays import RaySampler
+    from nerfcli.training.run import train
+
+__all__ = [
+    "Cameras",
+    "Capture",
+    "Config",
+    "Crop",
+    "Dataset",
+    "GridEncoder",
+    "GridField",
+    "NerfError",
+    "Pipeline",
+    "PixelSampler",
+    "RaySampler",
+    "Rays",
+    "UserError",
+    "VolumeRenderer",
+    "load",
+    "read_capture",
+    "train",
+]
+
+_MODULES = {
+    "Cameras": "geometry.cameras",
+    "Capture": "data.capture",
+    "Config": "config",
+    "Crop": "geometry.rays",
+    "Dataset": "data.dataset",
+    "GridEncoder": "fields.grid_encoder",
+    "GridField": "fields.grid_field",
+    "NerfError": "errors",
+    "Pipeline": "pipeline",
+    "PixelSampler": "sampling.pixels",
+    "RaySampler": "sampling.rays",
+    "Rays": "geometry.rays",
+    "UserError": "errors",
+    "VolumeRenderer": "rendering.renderer",
+    "load": "checkpoint",
+    "read_capture": "data.discovery",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'nerfcli' has no attribute {name!r}")
+    return getattr(import_module(f"nerfcli.{_MODULES[name]}"), name)

@@ -1,0 +1,225 @@
+"""Every setting. `None` means that nerfcli chooses; a run's config.yaml holds what it chose."""
+
+import difflib
+import math
+import types
+from dataclasses import dataclass, fields
+from dataclasses import field as default
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
+
+from nerfcli.errors import UserError
+
+Vector = tuple[float, float, float]
+SceneKind = Literal["object", "unbounded", "room", "forward", "aerial"]
+
+
+@dataclass(frozen=True)
+class Between:
+    """The values that a number may take, both ends included."""
+
+    low: float
+    high: float
+    multiple_of: int | None = None
+
+
+Share = Annotated[float, Between(0, 1)]
+Weight = Annotated[float, Between(0, 1000)]
+Rate = Annotated[float, Between(0, 1e6)]
+Width = Annotated[int, Between(16, 256, multiple_of=16)]
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    """`value` as the type `kind`, or a refusal that names the key and the nearest valid value."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):
+        return None if value is None else _checked(name, value, arguments[0])
+    if origin is Annotated:
+        value, allowed = _checked(name, value, arguments[0]), arguments[1]
+        nearest = min(max(value, allowed.low), allowed.high)
+        rule = f"from {allowed.low:g} to {allowed.high:g}"
+        if allowed.multiple_of:
+            nearest = round(nearest / allowed.multiple_of) * allowed.multiple_of
+            rule = f"a multiple of {allowed.multiple_of} {rule}"
+        if nearest != value:
+            raise UserError(f"{name} is {value!s:.40}, but must be {rule}. The nearest valid value is {nearest:g}.")
+        return value
+    if origin is Literal:
+        if value in arguments and not isinstance(value, bool):
+            return arguments[arguments.index(value)]
+        choices = [str(choice) for choice in arguments]
+        nearest = difflib.get_close_matches(str(value)[:40], choices, n=1, cutoff=0)[0]
+        raise UserError(f"{name} is {value!r:.40}, but must be one of {', '.join(choices)}. Did you mean {nearest}?")
+    if origin is tuple:
+        if not isinstance(value, list | tuple) or len(value) != len(arguments):
+            raise UserError(f"{name} is {value!r:.40}, but must be a list of {len(arguments)} numbers.")
+        return tuple(_checked(name, *pair) for pair in zip(value, arguments, strict=True))
+    if kind in (int, float):
+        is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+        if is_number and (kind is float or value == math.floor(value)):
+            return kind(value)
+    elif isinstance(value, kind):
+        return value
+    wanted = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
+    raise UserError(f"{name} is {value!r:.40}, but must be {wanted.get(kind, f'a {kind.__name__}')}.")
+
+
+@cache
+def key_types(section: type) -> dict[str, Any]:
+    hints = get_type_hints(section, include_extras=True)
+    return {key.name: hints[key.name] for key in fields(section)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """Checks each key against its annotation, since neither YAML nor tyro's defaults are checked."""
+
+    prefix: ClassVar[str] = ""
+
+    def __post_init__(self) -> None:
+        for key, kind in key_types(type(self)).items():
+            object.__setattr__(self, key, _checked(self.prefix + key, getattr(self, key), kind))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig(Section):
+    """How the capture is read."""
+
+    prefix = "data."
+    images: str | None = None
+    """The folder of images inside the capture, such as images_4."""
+    test_every: Annotated[int, Between(0, 1_000_000)] = 8
+    """Hold out every Nth frame when the capture has no split of its own. 0 trains on all."""
+    ignore_masks: str | None = None
+    """A folder of masks inside the capture whose black pixels are left out of training and scoring."""
+    empty_masks: str | None = None
+    """A folder of masks inside the capture whose black pixels show empty space."""
+    alpha: Literal["empty", "ignore"] = "empty"
+    """What transparent pixels mean: empty space, or pixels to leave out."""
+    depth_scale: Annotated[float, Between(1e-12, 1e12)] | None = None
+    """The capture's units in one step of a depth image. By default the capture's own, or else 0.001."""
+    memory_gb: Annotated[float, Between(1e-6, 1e6)] | None = None
+    """GiB for decoded images; a larger capture takes turns in it. By default a share of the free memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SceneConfig(Section):
+    """Where the scene is, in the capture's coordinates. By default all of it is found from the capture."""
+
+    prefix = "scene."
+    kind: SceneKind | None = None
+    """An object fits inside the box. The other kinds reach past it, to the horizon."""
+    up: Vector | None = None
+    """The direction that points up."""
+    heading: Vector | None = None
+    """The direction of the box's first side."""
+    center: Vector | None = None
+    """The middle of the box that gets full detail."""
+    radius: Annotated[float, Between(1e-12, 1e15)] | None = None
+    """Half the side of that box."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("up", "heading"):
+            if getattr(self, key) == (0, 0, 0):
+                raise UserError(f"scene.{key} is 0 0 0, but must be a direction, such as 0 0 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldConfig(Section):
+    """The grid encoder and its two networks. By default their size follows the budget and the device."""
+
+    prefix = "field."
+    num_levels: Annotated[int, Between(1, 32)] = 8
+    """Levels of the grid."""
+    level_dim: Literal[1, 2, 4, 8] = 4
+    """Features on each level."""
+    base_resolution: Annotated[int, Between(2, 4096)] = 16
+    """Cells along a side of the coarsest level."""
+    finest_resolution: Annotated[int, Between(2, 1 << 17)] | None = None
+    """Cells along a side of the finest level."""
+    log2_hashmap_size: Annotated[int, Between(4, 24)] | None = None
+    """A level has at most 2 to this power rows."""
+    density_width: Width | None = None
+    """Hidden units of the density network."""
+    color_width: Width | None = None
+    """Hidden units in each layer of the colour network."""
+    color_layers: Annotated[int, Between(1, 4)] | None = None
+    """Hidden layers of the colour network."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderConfig(Section):
+    """How rays are marched."""
+
+    prefix = "render."
+    steps: Annotated[int, Between(16, 8192)] | None = None
+    """Steps across a side of the field's cube."""
+    occupancy_resolution: Annotated[int, Between(64, 512, multiple_of=64)] | None = None
+    """Cells along a side of the grid that skips empty space."""
+    occupancy_threshold: Share = 0.02
+    """A cell is empty if one step's optical depth is below this at all its corners."""
+    stop_transmittance: Annotated[float, Between(1e-6, 0.5)] = 2e-3
+    """A ray ends when less than this share of its light gets through."""
+    shaded_samples: Annotated[int, Between(0, 1024)] = 32
+    """The most samples of a ray that get a colour; faint ones merge into their neighbours. 0 shades all."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Section):
+    """The optimiser and the losses."""
+
+    prefix = "train."
+    batch_samples: Annotated[int, Between(256, 1 << 24)] | None = None
+    """Shaded samples in a step, over all ranks. The number of rays follows."""
+    learning_rate: Rate = 2e-2
+    """Adam's peak rate for the grid's table."""
+    network_learning_rate: Rate = 5e-3
+    """Adam's peak rate for the networks, and for all of a custom field but its grid encoders."""
+    coarse_to_fine: bool = True
+    """Start with long steps and a small batch."""
+    error_sampling: bool = True
+    """Draw pixels more often where the error is high."""
+    distortion_weight: Weight | None = None
+    """Weight of the loss that gathers each ray's colour at one depth."""
+    near_damping: Weight | None = None
+    """Gradients fade within this distance of a camera, as a share of the cameras' distance to the scene."""
+    points_weight: Weight = 0.01
+    """Weight of the loss that keeps space empty between each sparse point and the cameras that saw it."""
+    depth_weight: Weight = 0.1
+    """Weight of the loss on depth images, when the capture has them."""
+    appearance: bool = False
+    """Learn each image's exposure and white balance."""
+    refine_poses: bool = False
+    """Learn a correction to each training camera's pose."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointConfig(Section):
+    """What is written while training runs."""
+
+    prefix = "checkpoint."
+    every_seconds: Annotated[float, Between(0, 1e9)] = 120.0
+    """How often the checkpoint is replaced."""
+    previews: Annotated[int, Between(0, 1000)] = 4
+    """Preview images for TensorBoard, spread over the run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Section):
+    """Settings of a run."""
+
+    max_steps: Annotated[int, Between(1, 1e9)] | None = None
+    """Stop after this many steps."""
+    max_seconds: Annotated[float, Between(1e-3, 1e9)] | None = None
+    """Stop after this many seconds. With neither budget, nerfcli picks one that suits the device."""
+    downscale: Annotated[float, Between(1, 1024)] | None = None
+    """Train on images this many times smaller each way. By default, enough to bring each side to 2,000 or fewer."""
+    seed: Annotated[int, Between(0, 2**32 - 1)] = 0
+    """Seed of every random choice."""
+    data: DataConfig = default(default_factory=DataConfig)
+    scene: SceneConfig = default(default_factory=SceneConfig)
+    field: FieldConfig = default(default_factory=FieldConfig)
+    render: RenderConfig = default(default_factory=RenderConfig)
+    train: TrainConfig = default(default_factory=TrainConfig)
+    checkpoint: CheckpointConfig = default(default_factory=CheckpointConfig)

@@ -1,0 +1,10 @@
+"""Sizes past which input is refused. Each is far above real use; docs/troubleshooting.md lists them."""
+
+FRAMES = 100_000
+IMAGE_PIXELS = 1 << 28
+RENDER_SIDE = 1 << 15
+RENDER_PIXELS = 1 << 27
+TABLE_VALUES = 1 << 29
+JSON_BYTES = 128 << 20
+YAML_BYTES = 256 << 10
+NESTING = 32
