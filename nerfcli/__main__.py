@@ -1,0 +1,5 @@
+import sys
+
+from nerfcli.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,115 @@
+"""What the commands share: options, the shape of a result, and safe text for a terminal."""
+
+import io
+import logging
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+import tyro
+
+from nerfcli import limits
+from nerfcli.errors import UserError
+
+if TYPE_CHECKING:
+    from nerfcli.ops.backends import Choice
+    from nerfcli.pipeline import Pipeline
+
+log = logging.getLogger("nerfcli")
+Parsed = TypeVar("Parsed")
+
+# Controls but newline and tab, the marks that reorder or break a line, and the stand-ins for undecodable bytes.
+_HARMFUL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a command puts on standard output: `text`, or `data` with --json."""
+
+    text: str = ""
+    data: dict[str, Any] = field(default_factory=dict)
+    status: int = 0
+
+
+@dataclass(kw_only=True)
+class JsonOption:
+    json: bool = False
+    """Print the result as one JSON object."""
+
+
+@dataclass(kw_only=True)
+class DeviceOptions:
+    device: Annotated[str, tyro.conf.arg(metavar="auto|cpu|cuda[:N]")] = "auto"
+    """Where to compute."""
+    backend: Literal["auto", "native", "reference"] = "auto"
+    """The fast kernels (native), or plain torch (reference)."""
+
+
+@dataclass(kw_only=True)
+class RunOptions(DeviceOptions):
+    run: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
+    """A run's folder, or a file from `nerfcli export model`."""
+
+
+def harmless(text: str) -> str:
+    """`text` with whatever a terminal would obey spelled out, since names of files come from anywhere."""
+    return _HARMFUL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shell_line(*words: object) -> str:
+    """A command that can be pasted into this system's shell."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join([f"./{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words])
+
+
+def parse_options(options: type[Parsed], args: list[str], prog: str) -> Parsed:
+    markers = (tyro.conf.FlagCreatePairsOff,) if _all_flags_start_off(options) else ()
+    if {"-h", "--help"} & set(args):
+        return tyro.cli(options, args=["--help"], prog=prog, config=markers)
+    # tyro repeats what was typed, so its complaint goes the way of every other message.
+    complaint = io.StringIO()
+    try:
+        with redirect_stdout(complaint), redirect_stderr(complaint):
+            return tyro.cli(options, args=args, prog=prog, config=markers)
+    except SystemExit:
+        lines = (line.strip("╭╮╰╯│─ ") for line in complaint.getvalue().splitlines())
+        raise UserError("\n  ".join(line for line in lines if line)) from None
+
+
+def _all_flags_start_off(options: type) -> bool:
+    return not any(getattr(options, name, None) is True for name in getattr(options, "__dataclass_fields__", ()))
+
+
+def parse_resolution(text: str) -> tuple[int, int | None]:
+    """The width and the height in `W` or `WxH`. The height is None when only a width is given."""
+    match = re.fullmatch(r"\s*([0-9]{1,12})\s*(?:[xX\u00d7]\s*([0-9]{1,12})\s*)?", text)
+    if not match:
+        raise UserError(f"--resolution is {text!r:.40}, but must be a width such as 800, or a size such as 640x360.")
+    width, height = int(match[1]), int(match[2]) if match[2] else None
+    if not all(1 <= side <= limits.RENDER_SIDE for side in (width, height) if side is not None):
+        raise UserError(f"--resolution is {text}, but each side must be from 1 to {limits.RENDER_SIDE:,} pixels.")
+    if height and width * height > limits.RENDER_PIXELS:
+        raise UserError(f"--resolution is {text}, past the limit of {limits.RENDER_PIXELS:,} pixels. Ask for fewer.")
+    return width, height
+
+
+def choose_backend(options: DeviceOptions) -> "Choice":
+    """The device and the back end that the options ask for, announced."""
+    from nerfcli.ops.backends import choose
+
+    choice = choose(options.device, options.backend)
+    log.info("Computing on %s", choice.description)
+    return choice
+
+
+def open_run(options: RunOptions) -> "Pipeline":
+    from nerfcli.checkpoint import find, load
+
+    path = find(options.run)
+    choice = choose_backend(options)
+    return load(path, device=choice.device, backend=options.backend)
