@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nerfcli.checkpoint import load
     from nerfcli.config import Config
+    from nerfcli.config_file import read_config
     from nerfcli.data.capture import Capture
     from nerfcli.data.dataset import Dataset
     from nerfcli.data.discovery import read_capture
@@ -37,6 +38,7 @@ __all__ = [
     "VolumeRenderer",
     "load",
     "read_capture",
+    "read_config",
     "train",
 ]
 
@@ -57,6 +59,7 @@ _MODULES = {
     "VolumeRenderer": "rendering.renderer",
     "load": "checkpoint",
     "read_capture": "data.discovery",
+    "read_config": "config_file",
     "train": "training.run",
 }
 

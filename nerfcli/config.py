@@ -163,6 +163,8 @@ class RenderConfig(Section):
     """A ray ends when less than this share of its light gets through."""
     shaded_samples: Annotated[int, Between(0, 1024)] = 32
     """The most samples of a ray that get a colour; faint ones merge into their neighbours. 0 shades all."""
+    background: Share | None = None
+    """The grey behind the scene: 1, white, when the photographs are transparent, and otherwise 0.5."""
 
 
 @dataclass(frozen=True, kw_only=True)

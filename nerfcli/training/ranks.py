@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from nerfcli.errors import NerfError
-
-Shared = TypeVar("Shared")
 
 # A dead process closes its sockets, which the others notice at once. This limit is for a machine that vanishes, and
 # leaves room for the slowest honest wait: the first rank fitting the scene of a large capture.
@@ -36,13 +34,20 @@ class Ranks:
             with _explaining_a_lost_rank():
                 distributed.all_reduce(tensor)
 
-    def gather(self, value: Shared) -> list[Shared]:
-        """Every rank's `value`, in rank order."""
-        values = [value] * self.count
+    def largest(self, number: int) -> int:
+        shared = torch.tensor([number])
         if self.count > 1:
             with _explaining_a_lost_rank():
-                distributed.all_gather_object(values, value)
-        return values
+                distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return int(shared)
+
+    def from_first(self, value: Any) -> Any:
+        """The first rank's `value`, on every rank."""
+        values = [value]
+        if self.count > 1:
+            with _explaining_a_lost_rank():
+                distributed.broadcast_object_list(values, device=torch.device("cpu"))
+        return values[0]
 
 
 def launched() -> Ranks:

@@ -1,0 +1,108 @@
+"""Safetensors files whose tensors each carry a checksum."""
+
+import json
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from nerfcli.errors import UserError
+from nerfcli.files import replacing
+
+_DTYPES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.complex64: "C64",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint64: "U64",
+    torch.uint32: "U32",
+    torch.uint16: "U16",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
+
+
+def damaged(path: Path, cause: object) -> UserError:
+    reason = str(cause).rstrip(".")
+    return UserError(f"{path} is damaged: {reason:.300}. Copy it again from where it was made, or train again.")
+
+
+def is_storable(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype in _DTYPES
+
+
+def write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    """Replace `path` atomically.
+
+    The library's writers would not do: one holds two more copies of everything in memory, and the other makes a file
+    that only its owner can read, by way of a temporary one that a kill leaves behind under a random name.
+    """
+    # Widest elements first keeps every tensor aligned, with no gaps, which the format forbids.
+    names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))
+    contents = {name: _bytes(tensors[name]) for name in names}
+    checksums = {name: zlib.crc32(content.data) for name, content in contents.items()}
+    table: dict[str, Any] = {"__metadata__": metadata | {"crc32": json.dumps(checksums)}}
+    start = 0
+    for name in names:
+        tensor, end = tensors[name], start + len(contents[name])
+        table[name] = {"dtype": _DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": [start, end]}
+        start = end
+    text = json.dumps(table).encode()
+    text += b" " * (-len(text) % 8)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.writelines(content.data for content in contents.values())
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    with _opened(path) as file:
+        return file.metadata() or {}
+
+
+def read_tensors(path: Path, wanted: Callable[[str], bool]) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The wanted tensors and the metadata, from one opening, since a trainer may replace the file at any moment."""
+    with _opened(path) as file:
+        metadata = file.metadata() or {}
+        # Copies, because the library's tensors keep the file mapped, and Windows cannot replace a mapped file.
+        tensors = {name: file.get_tensor(name).clone() for name in filter(wanted, file.keys())}
+    return tensors, metadata
+
+
+def verify(path: Path, tensors: dict[str, Tensor], checksums: dict[str, Any]) -> None:
+    for name, tensor in tensors.items():
+        if name in checksums and (not is_storable(tensor) or zlib.crc32(_bytes(tensor).data) != checksums[name]):
+            raise damaged(path, f"the tensor {name!r:.80} has changed since it was written")
+
+
+def _bytes(tensor: Tensor) -> np.ndarray:
+    flat = tensor.detach().cpu().contiguous().reshape(-1)
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        # The library reports every failure to open as a missing file.
+        path.open("rb").close()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        with safe_open(path, "pt") as file:
+            yield file
+    except SafetensorError as error:
+        raise UserError(
+            f"{path} is damaged, or is not a checkpoint ({error!s:.200}). "
+            "Give a run's folder or a file from `nerfcli export model`; if it is one, copy it again."
+        ) from error

@@ -1,0 +1,116 @@
+"""Reading a pipeline back. Nothing is built until the file has shown that it holds tensors of that size."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from nerfcli import limits
+from nerfcli.checkpoint import container
+from nerfcli.checkpoint.container import damaged
+from nerfcli.checkpoint.header import Header, find, json_part, parse_header
+from nerfcli.checkpoint.saving import TRAINING, TrainingState, first_not_finite
+from nerfcli.config_file import flattened
+from nerfcli.errors import UserError
+from nerfcli.fields.grid_field import GridField
+from nerfcli.geometry.cameras import Cameras
+from nerfcli.ops.backends import choose
+from nerfcli.pipeline import Pipeline
+
+
+def load(
+    run: str | os.PathLike[str],
+    field: nn.Module | None = None,
+    device: str | torch.device = "cpu",
+    backend: str = "auto",
+) -> Pipeline:
+    """The pipeline in a run's folder or in an exported model. A run of your own `field` is restored into it."""
+    path = find(run)
+    target = choose(str(device), backend).device
+    header, tensors = _read(path, training=False)
+    if header.custom_field and field is None:
+        raise UserError(
+            f"{path} was trained with a field of its own, {header.custom_field:.80}. "
+            "Load it from Python, and pass a new one of those: nerfcli.load(run, field=...)."
+        )
+    _require_resolved(path, header)
+    cameras = _cameras(path, header, tensors)
+    _require_field_shapes(path, header, tensors, field)
+    with torch.random.fork_rng(devices=[]):
+        pipeline = Pipeline(header.config, cameras, header.catalog, field=field, backend=backend).to(target)
+    if mismatch := _mismatch(pipeline.state_dict(), tensors):
+        raise damaged(path, mismatch)
+    try:
+        pipeline.load_state_dict(tensors)
+    except RuntimeError as error:
+        if "Unexpected key" not in str(error):
+            raise
+        cause = " ".join(str(error).split())
+        raise damaged(path, cause) if field is None else _wrong_field(path, header, cause) from error
+    return pipeline
+
+
+def load_training(run: str | os.PathLike[str]) -> TrainingState:
+    path = find(run)
+    header, tensors = _read(path, training=True)
+    if not tensors:
+        raise UserError(f"{path} is an exported model, which has no optimiser's state. Resume the run it came from.")
+    return TrainingState({name.removeprefix(TRAINING): tensor for name, tensor in tensors.items()}, header.numbers)
+
+
+def _read(path: Path, *, training: bool) -> tuple[Header, dict[str, Tensor]]:
+    tensors, metadata = container.read_tensors(path, lambda name: name.startswith(TRAINING) == training)
+    header = parse_header(path, metadata)
+    container.verify(path, tensors, json_part(path, metadata, "crc32", dict))
+    if broken := first_not_finite(tensors):
+        raise damaged(path, f"the tensor {broken!r:.80} holds NaN or infinity")
+    return header, tensors
+
+
+def _require_resolved(path: Path, header: Header) -> None:
+    for key, value in flattened(header.config).items():
+        if value is None and key.startswith(("scene.", "field.", "render.")):
+            raise damaged(path, f"its config has no {key}")
+
+
+def _cameras(path: Path, header: Header, tensors: dict[str, Tensor]) -> Cameras:
+    count = len(header.catalog.names)
+    expected = Cameras.pinhole(torch.eye(4)[:3].expand(count, 3, 4), 60, (1, 1))
+    if mismatch := _mismatch(expected.state_dict(prefix="cameras."), tensors):
+        raise damaged(path, mismatch)
+    parts = {name: tensors[f"cameras.{name}"] for name in ("poses", "intrinsics", "sizes", "distortion", "lens")}
+    sizes = parts["sizes"].double()
+    if (sizes < 1).any() or (sizes.prod(1) > limits.IMAGE_PIXELS).any() or (parts["intrinsics"][:, :2] <= 0).any():
+        raise damaged(path, "a camera's size or focal length is impossible")
+    return Cameras(**parts)
+
+
+def _require_field_shapes(path: Path, header: Header, tensors: dict[str, Tensor], field: nn.Module | None) -> None:
+    if field is not None:
+        if mismatch := _mismatch(field.state_dict(prefix="field."), tensors):
+            raise _wrong_field(path, header, mismatch)
+        return
+    try:
+        with torch.device("meta"):
+            expected = GridField(header.config.field)
+    except UserError as error:
+        raise damaged(path, f"its config is not valid. {error}") from error
+    if mismatch := _mismatch(expected.state_dict(prefix="field."), tensors):
+        raise damaged(path, f"its config does not describe its weights, for {mismatch}")
+
+
+def _wrong_field(path: Path, header: Header, cause: str) -> UserError:
+    trained = header.custom_field or "the standard field"
+    return UserError(f"{path} does not fit this field: {cause:.300}. Pass one built like its own, {trained:.80}.")
+
+
+def _mismatch(expected: dict[str, Tensor], found: dict[str, Tensor]) -> str | None:
+    for name, tensor in expected.items():
+        if name not in found:
+            return f"the tensor {name} is missing"
+        if found[name].shape != tensor.shape:
+            return f"{name} has the shape {list(found[name].shape)}, not {list(tensor.shape)}"
+        if found[name].is_floating_point() != tensor.is_floating_point():
+            return f"{name} holds {found[name].dtype}, not {tensor.dtype}"
+    return None

@@ -1,0 +1,68 @@
+"""Writing a pipeline, whole for resuming or compact for sharing."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from nerfcli.checkpoint import container
+from nerfcli.checkpoint.header import Header
+from nerfcli.config_file import Changes
+from nerfcli.errors import NerfError, UserError
+from nerfcli.fields.grid_field import GridField
+from nerfcli.pipeline import Pipeline
+
+TRAINING = "training/"
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """What a trainer needs, beside the pipeline, to carry on."""
+
+    tensors: dict[str, Tensor]
+    numbers: dict[str, int | float | bool]
+
+
+def save(
+    path: str | os.PathLike[str],
+    pipeline: Pipeline,
+    training: TrainingState | None = None,
+    *,
+    asked: Changes | None = None,
+    compact: bool = False,
+) -> None:
+    """Replace the file `path`. A compact file has the field in half precision, and cannot be resumed."""
+    require_storable(pipeline.field)
+    tensors = dict(pipeline.state_dict())
+    if compact:
+        tensors |= {name: _halved(tensor) for name, tensor in tensors.items() if name.startswith("field.")}
+    elif training:
+        tensors |= {TRAINING + name: tensor for name, tensor in training.tensors.items()}
+    if broken := first_not_finite(tensors):
+        raise NerfError(
+            f"Training has diverged: {broken} holds NaN or infinity, so it was not saved, and any earlier checkpoint "
+            "is kept. Train again with a lower --train.learning-rate."
+        )
+    custom = None if type(pipeline.field) is GridField else type(pipeline.field).__qualname__
+    header = Header(pipeline.config, pipeline.catalog, training.numbers if training else {}, asked or {}, custom)
+    container.write(Path(path), tensors, header.metadata())
+
+
+def require_storable(field: nn.Module) -> None:
+    for name, value in field.state_dict().items():
+        if not container.is_storable(value):
+            raise UserError(f"The field's {name} cannot be saved. Keep only plain tensors in its state_dict().")
+
+
+def first_not_finite(tensors: dict[str, Tensor]) -> str | None:
+    for name, tensor in tensors.items():
+        # The extremes carry any NaN, and unlike isfinite() they need no copy of a large table.
+        if tensor.is_floating_point() and tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():
+            return name
+    return None
+
+
+def _halved(tensor: Tensor) -> Tensor:
+    return tensor.half() if tensor.is_floating_point() and tensor.half().isfinite().all() else tensor

@@ -1,0 +1,86 @@
+"""Training's progress on standard error: a live bar on a terminal, plain lines anywhere else."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from nerfcli.cli.common import log
+
+if TYPE_CHECKING:
+    from nerfcli.training.trainer import Progress
+
+Show = Callable[["Progress"], None]
+
+_LINES_IN_A_RUN = 10
+_SECONDS_BETWEEN_LINES = 60
+
+
+@contextmanager
+def progress_display() -> Iterator[Show]:
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield _PlainLines().show
+        return
+    with ExitStack() as closing:
+        yield _LiveBar(closing).show
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {seconds:02} s" if minutes else f"{seconds} s"
+
+
+def rate(samples_per_second: float) -> str:
+    millions = samples_per_second >= 1e6
+    return f"{samples_per_second / 1e6:.1f}M samples/s" if millions else f"{samples_per_second / 1e3:.0f}k samples/s"
+
+
+def _figures(progress: "Progress") -> str:
+    left = progress.seconds * max(1 - progress.fraction, 0) / max(progress.fraction, 1e-9)
+    return f"step {progress.step:,}, {duration(left)} left, PSNR {progress.psnr:.1f} dB, {rate(progress.samples_per_second)}"
+
+
+class _PlainLines:
+    def __init__(self) -> None:
+        self._part = -1
+        self._seconds = 0.0
+
+    def show(self, progress: "Progress") -> None:
+        part = int(progress.fraction * _LINES_IN_A_RUN)
+        if part > self._part or progress.seconds - self._seconds >= _SECONDS_BETWEEN_LINES or progress.finished:
+            self._part, self._seconds = part, progress.seconds
+            log.info("%3d%%  %s", 100 * progress.fraction, _figures(progress))
+
+
+class _LiveBar:
+    """Appears with the first round, below the bars of loading, and redraws only then, to take no time from training."""
+
+    def __init__(self, closing: ExitStack) -> None:
+        from rich import console, progress
+
+        self._closing = closing
+        self._bar = progress.Progress(
+            progress.BarColumn(bar_width=None),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.description}"),
+            console=console.Console(stderr=True),
+            auto_refresh=False,
+            redirect_stdout=False,
+            expand=True,
+        )
+        self._task = self._bar.add_task("", total=1)
+
+    def show(self, progress: "Progress") -> None:
+        # A terminal that has closed must not keep the run from saving.
+        with suppress(OSError):
+            self._bar.update(self._task, completed=progress.fraction, description=_figures(progress))
+            if not self._bar.live.is_started:
+                self._closing.callback(self._stop)
+                self._bar.start()
+            self._bar.refresh()
+
+    def _stop(self) -> None:
+        with suppress(OSError):
+            self._bar.stop()

@@ -1,0 +1,45 @@
+"""`nerfcli export model`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from nerfcli.cli.common import JsonOption, Result, RunOptions, log, open_run
+from nerfcli.errors import UserError
+from nerfcli.files import require_writable
+
+
+@dataclass(kw_only=True)
+class Options(JsonOption, RunOptions):
+    """Write the run as one small file, in half precision and without the optimiser. It works wherever a run is read."""
+
+    out: Annotated[Path, tyro.conf.arg(metavar="FILE.safetensors")]
+    """The file to write."""
+
+
+def run(options: Options) -> Result:
+    out = options.out
+    if out.suffix.lower() != ".safetensors":
+        raise UserError(f"--out is {out}, but a model's name must end in .safetensors.")
+
+    from nerfcli import checkpoint
+
+    source = checkpoint.find(options.run)
+    if out.exists() and (out.samefile(source) or (out.name == checkpoint.FILE_NAME and _is_a_run(out.parent))):
+        raise UserError(f"--out is {out}, a checkpoint that would be lost. Choose another name.")
+    header = checkpoint.read_header(source)
+    if not header.finished:
+        log.warning(
+            "%s is unfinished, at step %d. `nerfcli train --resume` carries it on.", options.run, header.numbers["step"]
+        )
+    pipeline = open_run(options)
+    require_writable(out)
+    checkpoint.save(out, pipeline, checkpoint.TrainingState({}, header.numbers), compact=True)
+    size = out.stat().st_size
+    return Result(f"Wrote {out} ({size / 1e6:.2f} MB).", {"out": out, "bytes": size})
+
+
+def _is_a_run(folder: Path) -> bool:
+    return (folder / "config.yaml").exists()

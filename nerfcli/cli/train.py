@@ -1,0 +1,124 @@
+"""`nerfcli train`."""
+
+import logging
+import sys
+import time
+from dataclasses import dataclass, field, fields, make_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from nerfcli.cli.common import DeviceOptions, JsonOption, Result, log, parse_options, shell_line
+from nerfcli.cli.display import duration, progress_display, rate
+from nerfcli.cli.settings import flag_of, take_settings
+from nerfcli.config import Config
+from nerfcli.config_file import Changes, changes_in, merged
+
+if TYPE_CHECKING:
+    from nerfcli.pipeline import Pipeline
+    from nerfcli.training.preparing import Job
+    from nerfcli.training.run import Outcome
+    from nerfcli.training.trainer import Progress
+
+
+@dataclass(kw_only=True)
+class Options(JsonOption, DeviceOptions):
+    """Learn a radiance field from a capture. No option is needed: what is not given is found or chosen, and printed."""
+
+    capture: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
+    """A capture's folder or its pose file; or a video, or a folder of photographs without poses."""
+    out: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None
+    """The run's folder. By default runs/<the capture's name>."""
+    config: Annotated[str | None, tyro.conf.arg(metavar="NAME|FILE")] = None
+    """A preset (preview, default, quality, paper) or a YAML file. Flags win over it."""
+    resume: bool = False
+    """Carry on the run in --out, or start it if there is none. A budget given with this is the new total."""
+    flags: tyro.conf.Suppress[Changes] = field(default_factory=dict)
+
+
+def parse(args: list[str]) -> Options:
+    if {"-h", "--help"} & set(args):
+        settings = ("settings", Annotated[Config, tyro.conf.arg(name="")], field(default_factory=Config))
+        documented = make_dataclass("Options", [settings], bases=(Options,), namespace={"__doc__": Options.__doc__})
+        parse_options(documented, args, "nerfcli train")
+    own_flags = [flag_of(option.name) for option in fields(Options) if option.name not in ("capture", "flags")]
+    flags, remaining = take_settings(args, own_flags)
+    options = parse_options(Options, remaining, "nerfcli train")
+    options.flags = flags
+    return options
+
+
+def run(options: Options) -> Result:
+    started = time.perf_counter()
+    changes = merged(changes_in(options.config), options.flags)
+
+    from nerfcli.training.folder import RunFolder, default_folder
+    from nerfcli.training.run import new_job, run_job
+
+    folder = RunFolder(options.out or default_folder(options.capture))
+    job = new_job(options.capture, folder, None, options.device, options.backend, options.resume)
+    if not job.ranks.leads:
+        log.setLevel(logging.ERROR)
+    with progress_display() as show:
+
+        def watch(pipeline: "Pipeline", progress: "Progress") -> None:
+            show(progress)
+
+        outcome = run_job(job, changes, watch)
+    status = 128 + outcome.stopped_by if outcome.stopped_by else 0
+    if not job.ranks.leads:
+        options.json = False
+        return Result(status=status)
+    data = _report(job, outcome, started)
+    return Result(_closing_lines(job, outcome, data), data, status)
+
+
+def _report(job: "Job", outcome: "Outcome", started: float) -> dict[str, Any]:
+    from nerfcli.checkpoint import read_header
+
+    header = read_header(job.folder.checkpoint)
+    return {
+        "run": job.folder.path,
+        "finished": header.finished,
+        "steps": header.numbers.get("step", 0),
+        "seconds": header.numbers.get("seconds", 0.0),
+        "psnr": outcome.progress and outcome.progress.psnr,
+        "samples_per_second": outcome.progress and outcome.progress.samples_per_second,
+        "seconds_to_first_step": outcome.first_step_at and outcome.first_step_at - started,
+        "peak_memory_bytes": _peak_memory(),
+        "device": str(job.choice.device),
+        "backend": job.choice.backend,
+        "ranks": job.ranks.count,
+        "scene": vars(header.config.scene),
+        "held_out_views": sum(split != "train" for split in header.catalog.splits),
+    }
+
+
+def _peak_memory() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _closing_lines(job: "Job", outcome: "Outcome", data: dict[str, Any]) -> str:
+    run, spent = job.folder.path, f"{data['steps']:,} steps in {duration(data['seconds'])}"
+    if not data["finished"]:
+        again = shell_line("nerfcli", "train", job.data, "--out", run, "--resume")
+        return f"Stopped after {spent}, and saved in {run}. To carry on:\n  {again}"
+    if outcome.progress:
+        figures = f"{outcome.progress.psnr:.2f} dB on the training pixels, {rate(outcome.progress.samples_per_second)}"
+        summary = f"Trained {spent}: {figures}."
+    else:
+        summary = f"Finished already, after {spent}. To train on, give a larger --max-steps or --max-seconds."
+    split = () if data["held_out_views"] else ("--split", "train")
+    commands: list[tuple[object, ...]] = [
+        ("nerfcli", "view", run),
+        ("nerfcli", "eval", run, *split, "--out", run / "renders"),
+        ("nerfcli", "export", "mesh", run, "--out", run / "mesh.ply"),
+        ("nerfcli", "export", "video", run, "--out", run / "video.mp4"),
+        ("tensorboard", "--logdir", run),
+    ]
+    return "\n".join([summary, f"The run is in {run}. Try next:", *(f"  {shell_line(*words)}" for words in commands)])

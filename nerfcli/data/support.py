@@ -1,0 +1,115 @@
+"""The support: the cells of the field's cube where anything could be. It errs on the large side."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from nerfcli.data.capture import Capture
+from nerfcli.data.dataset import Dataset
+from nerfcli.data.scene.frustums import bounding_planes
+from nerfcli.data.scene.hull import OCTANTS, Hull, all_cells, children, dilated, doubled
+from nerfcli.data.scene.layout import evenly
+from nerfcli.data.scene.silhouettes import read_silhouettes
+from nerfcli.data.scene.surface import measured_bounds, sparse_points
+from nerfcli.errors import UserError
+from nerfcli.geometry.contraction import contract, expand
+from nerfcli.geometry.frame import SceneFrame
+
+RESOLUTION = 64
+HULL_VIEWS = 40
+CAMERAS_AT_ONCE = 24
+MOST_CLEARINGS = 128
+
+# Space near a camera is empty up to this share of the distance to the nearest known surface.
+CLEAR_AHEAD = 0.6
+CLEAR_AROUND = 0.35
+
+
+def _lattice(frame: SceneFrame) -> Tensor:
+    """The cells' corners in the field's space, [3, 65, 65, 65]."""
+    cube = torch.stack(torch.meshgrid(*[torch.linspace(-1, 1, RESOLUTION + 1)] * 3, indexing="ij"))
+    return expand(cube.movedim(0, -1)).movedim(-1, 0).contiguous() if frame.contracted else cube
+
+
+def _heights(lattice: Tensor, cells: Tensor, size: int, planes: Tensor) -> Tensor:
+    """How far the corners of each cell [P, 3] are inside each of its own planes [P, 4, 4], as [4, 8, P]."""
+    strides = torch.tensor([(RESOLUTION + 1) ** 2, RESOLUTION + 1, 1]) * size
+    corners = ((OCTANTS * strides).sum(1, keepdim=True) + (cells * strides).sum(1)).flatten()
+    x, y, z = (axis.flatten().index_select(0, corners).view(8, -1) for axis in lattice)
+    a, b, c, offset = planes.permute(2, 1, 0).contiguous()[:, :, None]
+    return torch.addcmul(offset, a, x).addcmul_(b, y).addcmul_(c, z)
+
+
+def _seen_cells(lattice: Tensor, planes: Tensor) -> Tensor:
+    """The cells that reach into some camera's pyramid. Only those that its planes cut are divided further."""
+    seen = {size: torch.zeros((RESOLUTION // size,) * 3, dtype=torch.bool) for size in (8, 4, 2, 1)}
+    rounds, start = -(-len(planes) // CAMERAS_AT_ONCE), all_cells(RESOLUTION // 8)
+    for first in range(rounds):  # each round has cameras from all over, so later ones find little left to test
+        cameras = torch.arange(first, len(planes), rounds)
+        cells, cameras = start.repeat(len(cameras), 1), cameras.repeat_interleave(len(start))
+        for size, grid in seen.items():
+            unseen = ~grid[cells.unbind(1)]
+            cells, cameras = cells[unseen], cameras[unseen]
+            heights = _heights(lattice, cells, size, planes[cameras])
+            touched = heights.amax(1).amin(0) >= 0
+            grid[cells[touched if size == 1 else heights.amin((0, 1)) >= 0].unbind(1)] = True
+            if size > 1:
+                seen[size // 2] |= doubled(grid)
+                cut = touched & ~grid[cells.unbind(1)]
+                cells, cameras = children(cells[cut]), cameras[cut].repeat_interleave(8)
+    return dilated(seen[1])  # a contracted cell bulges a little past its corners
+
+
+def _nearest_surface(capture: Capture, views: Tensor, frame: SceneFrame) -> Tensor | None:
+    """Each view's distance to the nearest thing that the capture knows of, in the field's units."""
+    if (points := sparse_points(capture)) is not None:
+        positions = frame.points_to_field(capture.cameras.poses[views, :, 3])
+        strays = 1 + len(points) // 1000
+        return torch.cdist(positions, frame.points_to_field(points)).topk(1 + strays, largest=False).values[:, -1]
+    bounds = measured_bounds(capture)
+    return None if bounds is None else bounds[views, 0] / frame.scale
+
+
+def _clear_near(support: Tensor, lattice: Tensor, position: Tensor, planes: Tensor, nearest: float, frame: SceneFrame) -> None:
+    """Empty the cells whose corners are all close to a camera."""
+    reach = position + CLEAR_AHEAD * nearest * (all_cells(3) - 1)
+    low, high = (((contract(reach) if frame.contracted else reach) + 1) * RESOLUTION / 2).clamp(0, RESOLUTION).aminmax(dim=0)
+    x, y, z = (slice(int(start), int(end) + 1) for start, end in zip(low, high, strict=True))
+    corners = lattice[:, x, y, z]
+    distance = (corners - position[:, None, None, None]).square().sum(0).sqrt() / nearest
+    ahead = (planes @ pad(corners.flatten(1), (0, 0, 0, 1), value=1)).amin(0).view_as(distance) > 0
+    kept = distance > torch.where(ahead, CLEAR_AHEAD, CLEAR_AROUND)
+    for _ in range(3):
+        kept = (kept[..., :-1] | kept[..., 1:]).permute(2, 0, 1)
+    support[x.start : x.stop - 1, y.start : y.stop - 1, z.start : z.stop - 1] &= kept
+
+
+def _in_view(capture: Capture, frame: SceneFrame) -> Tensor:
+    training = torch.tensor(capture.indices("train"))
+    cameras = frame.cameras_to_field(capture.cameras[training])
+    lattice, planes = _lattice(frame), bounding_planes(cameras).float()
+    support = _seen_cells(lattice, planes)
+    some = evenly(len(training), MOST_CLEARINGS)
+    if (nearest := _nearest_surface(capture, training[some], frame)) is not None:
+        for view, distance in zip(some.tolist(), nearest.tolist(), strict=True):
+            _clear_near(support, lattice, cameras.poses[view, :, 3].float(), planes[view], distance, frame)
+    return support
+
+
+def carve_support(capture: Capture, dataset: Dataset, frame: SceneFrame) -> Tensor:
+    """Bool [64, 64, 64] over the field's cube, indexed [x, y, z].
+
+    For an object it is the visual hull. For photographs it is whatever a training camera sees, less the space
+    next to each camera where sparse points or depth bounds show that nothing is that near.
+    """
+    if dataset.transparent and not frame.contracted:
+        silhouettes = read_silhouettes(dataset, HULL_VIEWS)
+        support = Hull(silhouettes, frame.cameras_to_field(capture.cameras[silhouettes.indices])).grid(RESOLUTION)
+    else:
+        support = _in_view(capture, frame)
+    if not support.any():
+        raise UserError(
+            f"The images of {capture.source} show nothing inside the scene's box. Check --scene.center and "
+            "--scene.radius, which are in the capture's coordinates, or leave out every --scene option."
+        )
+    return support

@@ -1,0 +1,83 @@
+"""The folder that `eval --out` writes."""
+
+import json
+import logging
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from nerfcli.errors import UserError
+from nerfcli.evaluation.contact_sheet import MOST_ROWS, sheet_row, stack
+from nerfcli.evaluation.scoring import Comparison
+from nerfcli.evaluation.selection import spread
+from nerfcli.files import replacing, require_writable
+
+log = logging.getLogger("nerfcli")
+
+METRICS, CONTACT_SHEET = "metrics.json", "contact_sheet.jpg"
+
+
+def output_stems(names: list[str]) -> list[str]:
+    """Each frame's name without its suffix: inside the folder, and distinct even where case does not count."""
+    paths = [_inside(name) for name in names]
+    shared = Counter(str(path.with_suffix("")).casefold() for path in paths)
+    stems, taken = [], set()
+    for name, path in zip(names, paths, strict=True):
+        plain = str(path.with_suffix(""))
+        stem = plain if shared[plain.casefold()] == 1 else str(path)
+        while stem.casefold() in taken:
+            stem += "_"
+        if stem != plain:
+            log.warning(f"{name} is written as {stem}.png, because another frame would also become {plain}.png.")
+        taken.add(stem.casefold())
+        stems.append(stem)
+    return stems
+
+
+def _inside(name: str) -> PurePosixPath:
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    if parts and parts[0].endswith(":"):  # a Windows drive
+        parts = parts[1:]
+    return PurePosixPath(*("__" if part == ".." else part for part in parts or ["_"]))
+
+
+class Report:
+    """Writes each frame as it is scored, and keeps only small pictures for the contact sheet."""
+
+    def __init__(self, folder: Path, names: list[str], with_depth: bool, photographs: list[Path]) -> None:
+        self._folder, self._with_depth = folder, with_depth
+        self._stems = output_stems(names)
+        self._on_sheet = spread(list(range(len(names))), MOST_ROWS)
+        self._rows: list[Image.Image] = []
+        self._frames: list[dict[str, Any]] = []
+
+        renders = [folder / f"{stem}.png" for stem in self._stems]
+        sources = {parent.resolve() for parent in {photograph.parent for photograph in photographs}}
+        for parent in {folder} | {render.parent for render in renders}:
+            if parent.resolve() in sources:
+                raise UserError(f"--out would put renders among the photographs in {parent}. Choose another folder.")
+        for path in (folder / METRICS, folder / CONTACT_SHEET, *renders):
+            require_writable(path)
+
+    def add(self, comparison: Comparison) -> None:
+        """Frames come in the order of their names in the constructor."""
+        number = len(self._frames)
+        stem = self._stems[number]
+        with replacing(self._folder / f"{stem}.png") as partial:
+            Image.fromarray(comparison.render.numpy()).save(partial, compress_level=3)
+        if self._with_depth:
+            with replacing(self._folder / f"{stem}.depth.npy") as partial:
+                np.save(partial, comparison.depth.float().numpy())
+        if number in self._on_sheet:
+            self._rows.append(sheet_row(comparison))
+        self._frames.append(asdict(comparison.score) | {"file": f"{stem}.png"})
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        with replacing(self._folder / CONTACT_SHEET) as partial:
+            stack(self._rows).save(partial, quality=92, subsampling=0)
+        with replacing(self._folder / METRICS) as partial:
+            partial.write_text(json.dumps(summary | {"frames": self._frames}, indent=2) + "\n", encoding="utf-8")

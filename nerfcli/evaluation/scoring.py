@@ -1,0 +1,97 @@
+"""Rendering views and comparing them with their photographs."""
+
+import time
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from torch import Tensor
+
+from nerfcli.config import TrainConfig
+from nerfcli.data.capture import Capture
+from nerfcli.data.images import read_photograph
+from nerfcli.evaluation.colors import to_bytes
+from nerfcli.evaluation.metrics import SSIM_WINDOW, psnr, ssim
+from nerfcli.evaluation.selection import View
+from nerfcli.geometry.rays import Crop
+from nerfcli.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    width: int
+    height: int
+    psnr: float | None
+    ssim: float | None
+    seconds: float
+    used_fraction: float
+    background: float | None  # the grey level behind a transparent photograph
+
+
+@dataclass(frozen=True)
+class Comparison:
+    score: Score
+    photograph: Tensor  # uint8 [H, W, 3]
+    render: Tensor  # uint8 [H, W, 3]
+    depth: Tensor  # [H, W]
+    used: Tensor | None  # bool [H, W]
+
+
+def warm_up(pipeline: Pipeline, view: View) -> None:
+    """Render one pixel, so that loading or compiling the kernels is not timed as part of the first frame."""
+    pipeline.render(view.camera, view.size, Crop(0, 0, 1, 1))
+
+
+def compare(pipeline: Pipeline, capture: Capture, view: View) -> Comparison:
+    pixels = read_photograph(capture, view.photograph, view.size, pipeline.config.data, view.crop)
+    start = time.perf_counter()
+    picture = pipeline.render(view.camera, view.size, view.crop)
+    color = picture.color.cpu()  # waits for the device
+    seconds = time.perf_counter() - start
+
+    target, background = pixels.color, None
+    if pixels.alpha is not None and bool((pixels.alpha < 1).any()):
+        background = 1.0
+        target = target + (1 - pixels.alpha[..., None])
+        color = color + (1 - picture.opacity.cpu()[..., None]) * (1 - pipeline.background)
+    photograph, render, used = to_bytes(target), to_bytes(color), pixels.used
+    height, width = render.shape[:2]
+    scores = psnr(render, photograph, used), ssim(render, photograph, used)
+    used_fraction = 1.0 if used is None else int(used.sum()) / used.numel()
+    score = Score(view.name, width, height, *scores, seconds, used_fraction, background)
+    return Comparison(score, photograph, render, picture.depth.cpu(), used)
+
+
+def summarize(scores: list[Score], views: list[View], split: str, train: TrainConfig) -> dict[str, Any]:
+    """The means, and all that a reader needs in order to set them beside other figures."""
+    sizes = sorted({view.size for view in views})
+    return {
+        "psnr": _mean([score.psnr for score in scores]),
+        "ssim": _mean([score.ssim for score in scores]),
+        "views": len(scores),
+        "split": split,
+        "seconds_per_frame": fmean(score.seconds for score in scores),
+        "protocol": {
+            "split": split,
+            "background": "white" if any(score.background for score in scores) else "none",
+            "size": sizes[0] if len(sizes) == 1 else None,
+            "crop": views[0].crop,
+            "psnr": "8-bit sRGB, for each image, then averaged; ignored pixels are left out",
+            "ssim": f"{SSIM_WINDOW}x{SSIM_WINDOW} Gaussian window of sigma 1.5, for each channel, whole windows only",
+            "cameras": camera_treatment(split, train),
+        },
+    }
+
+
+def camera_treatment(split: str, train: TrainConfig) -> str:
+    refined = train.refine_poses and split == "train"
+    poses = "their refined poses" if refined else "the capture's poses"
+    exposure = " and a neutral exposure" if train.appearance else ""
+    fitted = "" if split == "train" else "; nothing is fitted to their photographs"
+    return f"The {split} cameras have {poses}{exposure}{fitted}."
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

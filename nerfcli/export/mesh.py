@@ -1,0 +1,99 @@
+"""A field's surface as a mesh file."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from nerfcli.export.meshing.cleaning import simplified
+from nerfcli.export.meshing.formats import Model, write
+from nerfcli.export.meshing.placement import placement, transformed
+from nerfcli.export.meshing.region import field_to_capture
+from nerfcli.export.meshing.settings import MeshSettings
+from nerfcli.export.meshing.surface import Subject
+from nerfcli.export.meshing.texture import Texture, bake
+from nerfcli.export.meshing.triangles import Mesh, unit
+from nerfcli.pipeline import Pipeline
+
+log = logging.getLogger("nerfcli")
+USUAL_TEXTURED_FACES = 100_000
+TEXELS_OF_A_FACE = 32  # with fewer, a texture is mostly the gaps between its charts
+
+
+@dataclass(frozen=True)
+class MeshReport:
+    files: list[Path]
+    vertices: int
+    faces: int
+    watertight: bool
+    volume: float | None  # if watertight
+    bounds: list[float]  # the low corner, then the high one, with `offset` added back
+    offset: list[float]  # taken from the vertices of an STL file, or moved to the node of a GLB file
+    to_capture: list[list[float]]  # 4x4, from the file's coordinates; it undoes --upright, --size and an STL's offset
+    cell_size: float
+    views: int
+    threshold: float | None  # of the density method, per unit of the capture
+
+
+def _with_fewer_faces(mesh: Mesh, settings: MeshSettings) -> Mesh:
+    most = settings.faces
+    if settings.texture and not most:
+        most = min(USUAL_TEXTURED_FACES, max(settings.texture**2 // TEXELS_OF_A_FACE, 1000))
+    if not most or len(mesh.faces) <= most:
+        return mesh
+    reason = "" if settings.faces else " for the texture; --faces sets another number"
+    log.info("Simplifying %s faces to %s%s", f"{len(mesh.faces):,}", f"{most:,}", reason)
+    mesh = simplified(mesh, most)
+    if len(mesh.faces) > most:
+        log.warning("The mesh would fall apart below %s faces. A lower --resolution gives fewer.", len(mesh.faces))
+    return mesh
+
+
+def export_mesh(pipeline: Pipeline, settings: MeshSettings) -> MeshReport:
+    subject = Subject.look(pipeline, settings)
+    scale, threshold = pipeline.frame.scale, None
+    if settings.method == "density":
+        threshold = settings.threshold or subject.usual_density() / 2 / scale
+        mesh = subject.dense(threshold * scale, settings.solid)
+    else:
+        mesh = subject.fused(settings.solid)
+    mesh = _with_fewer_faces(mesh, settings)
+    normals = mesh.normals()
+
+    # A large face strays from the surface that it stands for.
+    paint = partial(subject.colors, slack=0.1 * float(np.sqrt(mesh.areas().mean())))
+    colors: np.ndarray | Texture | None = None
+    if settings.texture:
+        subject.sharpen(float(np.sqrt(2 * mesh.areas().sum())) / settings.texture)
+        log.info("Unwrapping %s faces", f"{len(mesh.faces):,}")
+        colors = bake(mesh, settings.texture, paint)
+    elif settings.format != ".stl":
+        colors = paint(mesh.vertices, normals)
+
+    to_capture = field_to_capture(pipeline)
+    matrix = placement(mesh.vertices, to_capture, settings.format, settings.upright, settings.size)
+    file_scale = float(np.linalg.norm(matrix[:3, 0]))
+    normals = unit(normals @ (matrix[:3, :3].T / file_scale).astype(np.float32))
+    model = Model(transformed(mesh.vertices, matrix), normals, mesh.faces, colors)
+    write(model, settings.files)
+
+    offset = model.offset if settings.format in (".stl", ".glb") else np.zeros(3)
+    back = np.eye(4) if matrix is to_capture else to_capture @ np.linalg.inv(matrix)
+    if settings.format == ".stl":
+        back[:3, 3] = transformed(offset, back)
+    watertight = mesh.is_watertight()
+    return MeshReport(
+        files=settings.files,
+        vertices=len(mesh.vertices),
+        faces=len(mesh.faces),
+        watertight=watertight,
+        volume=abs(mesh.volume()) * file_scale**3 if watertight else None,
+        bounds=model.bounds.ravel().tolist(),
+        offset=offset.tolist(),
+        to_capture=back.tolist(),
+        cell_size=subject.region.longest / settings.resolution * file_scale,
+        views=len(subject.views),
+        threshold=threshold,
+    )

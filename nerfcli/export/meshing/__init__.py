@@ -1,0 +1,1 @@
+"""From a field to triangles: what `export mesh` and `export points` share."""

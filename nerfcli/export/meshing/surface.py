@@ -1,0 +1,162 @@
+"""The surface of a field's subject, in field space."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from scipy.spatial import KDTree
+from torch import Tensor
+from tqdm import tqdm
+
+from nerfcli.errors import UserError
+from nerfcli.export.meshing.cleaning import without_guesses, without_islands
+from nerfcli.export.meshing.fusion import FusedDistance, blend_colors, disagreement
+from nerfcli.export.meshing.isosurface import trace
+from nerfcli.export.meshing.region import Region, field_to_capture
+from nerfcli.export.meshing.settings import SurfaceSettings
+from nerfcli.export.meshing.triangles import CHUNK, Mesh, chunks
+from nerfcli.export.meshing.views import View, choose_windows, render_views, survey
+from nerfcli.pipeline import Pipeline
+
+MARGIN = 0.04  # of the subject's size: room for what the survey's few rays missed
+PIXEL = 1.25  # cells that a pixel of a view covers
+RAYS_AT_256 = {False: 8e6, True: 3e6}  # by whether the scene is contracted, where a ray costs far more
+TEXTURE_RAYS = 4  # times as many
+MOST_RAYS = 64e6
+GAP = 1 / 12  # of the subject's size: how far the surface is followed into what no camera saw
+
+
+def _no_surface(pipeline: Pipeline, settings: SurfaceSettings) -> UserError:
+    if settings.box is None:
+        return UserError("The field has no surface that the cameras see. Train it for longer, and check `nerfcli eval`.")
+    matrix = field_to_capture(pipeline)
+    reach = np.abs(matrix[:3, :3]).sum(1)
+    corners = " ".join(f"{value:.9g}" for value in (*(matrix[:3, 3] - reach), *(matrix[:3, 3] + reach)))
+    return UserError(
+        "The cameras see no surface inside --box. It takes the low corner and then the high one, in the capture's "
+        f"coordinates; the subject should lie within {corners}."
+    )
+
+
+@dataclass
+class Subject:
+    """A region that fits the surface, and views of it."""
+
+    pipeline: Pipeline
+    settings: SurfaceSettings
+    region: Region
+    views: list[View]
+    hits: Tensor  # [P, 3], points that the views' rays hit
+    band: float  # the thickness within which views count as seeing the same surface
+
+    @classmethod
+    def look(cls, pipeline: Pipeline, settings: SurfaceSettings) -> "Subject":
+        allowed = region = Region.of(pipeline, settings.box)
+        for _ in range(3):
+            if not (region.high > region.low).all() or not (found := survey(pipeline, region)):
+                raise _no_surface(pipeline, settings)
+            points, searched = torch.cat(list(found.values())), region.longest
+            margin = max(MARGIN * allowed.around(points, 0).longest, searched / 100)
+            region = allowed.around(points, margin)
+            if region.longest > searched / 4:  # or else too few rays met the subject to show all of it
+                break
+        cell = region.longest / settings.resolution
+        windows = choose_windows(pipeline.cameras, region, found)
+        rays = min(RAYS_AT_256[pipeline.frame.contracted] * (settings.resolution / 256) ** 2, MOST_RAYS)
+        views, hits = render_views(pipeline, region, windows, PIXEL * cell, rays)
+        hits = torch.cat([hits, points])
+        return cls(pipeline, settings, region, views, hits, max(1.5 * cell, 3 * disagreement(views, hits, region)))
+
+    def sharpen(self, footprint: float) -> None:
+        """Render the views again, if a texture's texels of this size would show more than they do."""
+        if footprint < self.region.longest / self.settings.resolution:
+            rays = min(TEXTURE_RAYS * RAYS_AT_256[self.pipeline.frame.contracted], MOST_RAYS)
+            if rays > sum(view.shape[0].numel() for view in self.views):
+                windows = [view.window for view in self.views]
+                self.views, _ = render_views(self.pipeline, self.region, windows, footprint, rays)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.hits)
+
+    def _trace(self, signed: Callable[[Tensor], Tensor], reach: int | None, solid: bool) -> Mesh:
+        def at_shares(shares: np.ndarray) -> np.ndarray:
+            points = self.region.at(self._tensor(shares))
+            return torch.cat([signed(part) for part in points.split(1 << 16)]).cpu().numpy()
+
+        cells = self.region.cells(self.settings.resolution).cpu().numpy()
+        mesh = Mesh(*trace(at_shares, cells, self.region.shares(self.hits).cpu().numpy(), reach))
+        if not solid:
+            mesh = mesh.select(~_on_walls(mesh)[mesh.faces].any(1))
+        if len(mesh.faces):
+            mesh = mesh.smoothed(2, fixed=_on_walls(mesh) | mesh.border())
+        return Mesh(self.region.at(self._tensor(mesh.vertices)).float().cpu().numpy(), mesh.faces)
+
+    def _near_hits(self, points: np.ndarray) -> np.ndarray:
+        """Whether some view's ray ended within a few cells of each point."""
+        cells = self.region.cells(min(round(self.region.longest / self.band), 192))
+
+        def cell_of(places: Tensor) -> tuple[np.ndarray, ...]:
+            return tuple((self.region.shares(places) * cells).long().clamp(min=0).minimum(cells - 1).T.cpu().numpy())
+
+        hit = np.zeros(cells.tolist(), bool)
+        hit[cell_of(self.hits)] = True
+        hit = ndimage.maximum_filter(hit, 3)
+        return np.concatenate([hit[cell_of(self._tensor(part))] for part in chunks(points)])
+
+    def _required(self, mesh: Mesh) -> Mesh:
+        if not len(mesh.faces):
+            raise _no_surface(self.pipeline, self.settings)
+        return mesh
+
+    def _tidied(self, mesh: Mesh) -> Mesh:
+        return self._required(without_islands(mesh, self._near_hits(self._required(mesh).vertices)))
+
+    def fused(self, solid: bool = False) -> Mesh:
+        """The surface that the views agree on. Unless `solid`, it is open at cuts and where much of it is unseen."""
+        reach = None if solid else max(round(GAP * self.settings.resolution), 6)
+        mesh = self._required(self._trace(FusedDistance(self.views, self.region, self.band), reach, solid))
+        return self._tidied(mesh if solid else without_guesses(mesh, self._near_hits(mesh.vertices)))
+
+    def usual_density(self) -> float:
+        """The density, per field unit, where rays turn opaque."""
+        return float(self.pipeline.density(self.hits[:: len(self.hits) // 20_000 + 1]).median())
+
+    def dense(self, threshold: float, solid: bool = False) -> Mesh:
+        """The surface at a density per field unit. If `solid`, what no camera can see into is filled."""
+        fused = FusedDistance(self.views, self.region, self.band) if solid else None
+
+        def signed(points: Tensor) -> Tensor:
+            distance = 2 * threshold / (threshold + self.pipeline.density(points).to(points)) - 1
+            return distance.minimum(fused(points) + 0.9) if fused else distance
+
+        return self._tidied(self._trace(signed, None, solid))
+
+    def colors(self, points: np.ndarray, normals: np.ndarray, slack: float = 0) -> np.ndarray:
+        """[P, 3] uint8, for points within `slack` of the surface. Unseen points take after the nearest seen ones."""
+        colors, seen = np.empty((len(points), 3), np.uint8), np.empty(len(points), bool)
+        for start in tqdm(range(0, len(points), CHUNK), "Colouring", unit="batch", disable=None, leave=False):
+            part = slice(start, start + CHUNK)
+            places, facing = self._tensor(points[part]), self._tensor(normals[part])
+            color, visible = blend_colors(self.views, places, facing, max(self.band, slack))
+            colors[part], seen[part] = color.round().byte().cpu().numpy(), visible.cpu().numpy()
+        if not seen.any():
+            return np.full_like(colors, 128)
+        # Near points borrow from their very neighbours. Searching from afar is slow, so far ones use a sample.
+        known, unknown = np.flatnonzero(seen), np.flatnonzero(~seen)
+        for most, within in ((300_000, 3 * self.band), (4000, np.inf)):
+            if len(unknown):
+                sample = known[:: len(known) // most + 1]
+                tree = KDTree(points[sample], balanced_tree=False)
+                distance, nearest = tree.query(points[unknown], [1, 2, 3, 4], eps=0.2, distance_upper_bound=within)
+                weights, found = (1 / (distance + 1e-9)).astype(np.float32), np.isfinite(distance[:, 0])
+                borrowed = colors[sample.take(nearest[found], mode="clip")]
+                total = np.einsum("pk,pkc->pc", weights[found], borrowed)
+                colors[unknown[found]] = (total / weights[found].sum(1, keepdims=True)).round()
+                unknown = unknown[~found]
+        return colors
+
+
+def _on_walls(mesh: Mesh) -> np.ndarray:
+    return ((mesh.vertices == 0) | (mesh.vertices == 1)).any(1)

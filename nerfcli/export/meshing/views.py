@@ -1,0 +1,158 @@
+"""Depth and colour of a region as the training cameras see it, with no more views or rays than the cells need."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from tqdm import tqdm
+
+from nerfcli.export.meshing.region import Region, lattice
+from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.rays import Rays
+from nerfcli.pipeline import Pipeline
+
+SURVEY_VIEWS = 192
+SURVEY_RAYS = 300_000
+VIEWS_OF_A_POINT = 16  # enough to average out each view's error, and to look into hollows
+FEWEST_VIEWS = 32
+NOTHING = 1000.0  # the depth of a ray that hits nothing, past the horizon
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a camera's picture that holds the region, in uv."""
+
+    camera: int
+    low: Tensor  # [2]
+    span: Tensor  # [2]
+    angles: Tensor  # [2], the radians that it covers each way
+    distance: float  # the usual distance to the surface
+
+
+@dataclass(frozen=True)
+class View:
+    cameras: Cameras
+    window: Window
+    shape: Tensor  # [2, H, W]: the distance along each ray, and the cosine at which it lands (0 at an outline)
+    color: Tensor  # [3, H, W] uint8, straight
+
+    @property
+    def position(self) -> Tensor:
+        return self.cameras.poses[self.window.camera, :, 3]
+
+    def locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's place in the window, from -1 to 1, and whether the camera has it in frame."""
+        uv, framed = self.cameras.project(self.window.camera, points)
+        scale = 2 / self.window.span
+        return torch.addcmul(-1 - self.window.low * scale, uv, scale).nan_to_num_(), framed
+
+
+def look_up(picture: Tensor, places: Tensor, mode: str = "bilinear") -> Tensor:
+    """[C, P] values of a [C, H, W] picture at [P, 2] places."""
+    return functional.grid_sample(picture[None], places[None, None], mode, "border", align_corners=True)[0, :, 0]
+
+
+def _spread(poses: Tensor, count: int) -> list[int]:
+    """Cameras in an order of which every beginning is well spread in position and direction."""
+    positions = poses[:, :, 3]
+    features = torch.cat([positions / positions.std(0, correction=0).norm().clamp(min=1e-6), poses[:, :, 2]], 1)
+    order, nearest = [0], torch.full_like(features[:, 0], math.inf)
+    while len(order) < min(count, len(poses)):
+        nearest = nearest.minimum((features - features[order[-1]]).norm(dim=1))
+        nearest[order[-1]] = -1
+        order.append(int(nearest.argmax()))
+    return order
+
+
+def _window(cameras: Cameras, camera: int, region: Region, distance: float) -> Window | None:
+    # Projected points find a small box, and rays find one that fills the picture or holds the camera.
+    steps = 32
+    uv = lattice([steps + 1] * 2, region.low).view(-1, 2)
+    through = uv[region.exit(*cameras.rays(camera, uv)) > 0]
+    projected, framed = cameras.project(camera, region.at(lattice([7] * 3, region.low).view(-1, 3)))
+    covered = projected[framed] if framed.all() else torch.cat([projected[framed], through - 1 / steps, through + 1 / steps])
+    if not len(covered):
+        return None
+    low, high = torch.aminmax(covered.clamp(0, 1), dim=0)
+    span = (high - low).clamp(min=1e-4)
+    directions = cameras.rays(camera, low + span * uv.view(steps + 1, steps + 1, 2))[1]
+    middle_lines = torch.stack([directions[:, steps // 2], directions[steps // 2]])
+    return Window(camera, low, span, middle_lines.diff(dim=1).norm(dim=-1).sum(1).nan_to_num(), distance)
+
+
+def _cast(pipeline: Pipeline, window: Window, region: Region, width: int, height: int) -> tuple[Tensor, ...]:
+    """Directions [H, W, 3], depth [H, W] and straight colour [H, W, 3]. Rays end soon after the region."""
+    uv = window.low + window.span * lattice([height, width], region.low).flip(-1).view(-1, 2)
+    origins, directions = pipeline.cameras.rays(window.camera, uv)
+    far = region.grown(0.1 * region.longest).exit(origins, directions)
+    cast = far.nonzero()[:, 0]
+    depth, color = torch.full_like(far, NOTHING), torch.zeros_like(directions)
+    if len(cast):
+        seen = pipeline.render_rays(Rays(origins[cast], directions[cast], far=far[cast]))
+        depth[cast] = torch.where(seen.surface > 0, seen.surface, NOTHING).to(depth)
+        color[cast] = (seen.color / seen.opacity.clamp(min=1e-3)[:, None]).to(color)
+    return directions.reshape(height, width, 3), depth.view(height, width), color.view(height, width, 3)
+
+
+def survey(pipeline: Pipeline, region: Region) -> dict[int, Tensor]:
+    """A quick look: for each of many training cameras that sees some, points of the surface inside the region."""
+    cameras, splits = pipeline.cameras, pipeline.catalog.splits
+    trained = [index for index, split in enumerate(splits) if split == "train"]
+    order = [trained[index] for index in _spread(cameras.poses[trained], SURVEY_VIEWS)]
+    side = min(int(math.sqrt(SURVEY_RAYS / len(order))), 96)
+    found = {}
+    for camera in tqdm(order, "Finding the subject", unit="view", disable=None, leave=False):
+        if window := _window(cameras, camera, region, 0):
+            directions, depth, _ = _cast(pipeline, window, region, side, side)
+            points = (cameras.poses[camera, :, 3] + directions * depth[..., None]).view(-1, 3)
+            points = points[region.contains(points)]
+            if len(points):
+                found[camera] = points
+    return found
+
+
+def choose_windows(cameras: Cameras, region: Region, found: dict[int, Tensor]) -> list[Window]:
+    """Enough of the surveyed cameras that a usual point of the surface is in VIEWS_OF_A_POINT of them."""
+    cells = region.cells(24)
+    seen = [(region.shares(points) * cells).long() @ cells.new_tensor([1 << 20, 1 << 10, 1]) for points in found.values()]
+    seen = [keys.unique() for keys in seen]
+    share = sum(map(len, seen)) / len(seen) / len(torch.cat(seen).unique())
+    windows = []
+    for camera in list(found)[: max(math.ceil(VIEWS_OF_A_POINT / share), FEWEST_VIEWS)]:
+        distance = (found[camera] - cameras.poses[camera, :, 3]).norm(dim=1).median()
+        windows.append(_window(cameras, camera, region, float(distance)))
+    return [window for window in windows if window]
+
+
+def _facing(directions: Tensor, depth: Tensor) -> Tensor:
+    """The cosine between each ray and the surface's normal. A jump in depth on either side makes it 0."""
+    steepness = torch.ones_like(depth)
+    for axis in (0, 1):
+        nearer = torch.minimum(*(depth.narrow(axis, start, depth.shape[axis] - 1) for start in (0, 1)))
+        slope = depth.diff(dim=axis) / (nearer * directions.diff(dim=axis).norm(dim=-1)).clamp(min=1e-12)
+        before, after = (functional.pad(slope, (0, 0) * (1 - axis) + pad) for pad in ((1, 0), (0, 1)))
+        steepness += (before.square() + after.square()) / 2
+    return steepness.rsqrt().nan_to_num()
+
+
+def render_views(
+    pipeline: Pipeline, region: Region, windows: list[Window], footprint: float, most_rays: float
+) -> tuple[list[View], Tensor]:
+    """Views whose pixels cover `footprint` field units of the surface, and a sample of the points that they hit."""
+    sizes = torch.stack([window.angles * window.distance / footprint for window in windows])
+    # The field knows nothing much finer than a photograph's pixel.
+    photographs = torch.stack([window.span * pipeline.cameras.sizes[window.camera] for window in windows])
+    sizes = sizes.minimum((2 * photographs).clamp(min=256))
+    sizes *= (most_rays / sizes.prod(1).sum()).clamp(max=1).sqrt()
+    views, hits = [], []
+    progress = tqdm(windows, "Rendering depth", unit="view", disable=None, leave=False)
+    for window, (width, height) in zip(progress, sizes.ceil().clamp(min=8).long().tolist(), strict=True):
+        directions, depth, color = _cast(pipeline, window, region, width, height)
+        color = (color.clamp(0, 1) * 255).round().byte().permute(2, 0, 1).contiguous()
+        views.append(View(pipeline.cameras, window, torch.stack([depth, _facing(directions, depth)]), color))
+        some = (slice(None, None, 3),) * 2
+        points = (views[-1].position + directions[some] * depth[some][..., None]).reshape(-1, 3)
+        hits.append(points[region.contains(points)])
+    return views, torch.cat(hits)

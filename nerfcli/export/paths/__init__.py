@@ -1,0 +1,1 @@
+"""Camera paths: made from the training cameras, or read from a file."""

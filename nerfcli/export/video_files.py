@@ -1,0 +1,101 @@
+"""Frames into an MP4, a GIF or a folder. Nothing takes the output's name until every frame is there."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import imageio_ffmpeg
+import numpy as np
+from PIL import Image
+
+from nerfcli import limits
+from nerfcli.errors import NerfError, UserError
+from nerfcli.files import replacing, require_writable
+
+VideoFormat = Literal["mp4", "gif", "folder"]
+
+_FRAME = re.compile(r"render_\d{5}\.png")
+_ENCODERS = {
+    # Browsers need H.264 with 4:2:0 chroma, start sooner with the index first, and guess the colours unless told.
+    "mp4": "-vf scale=out_color_matrix=bt709:flags=accurate_rnd -c:v libx264 -crf 17 -pix_fmt yuv420p "
+    "-colorspace bt709 -color_primaries bt709 -color_trc iec61966-2-1 -movflags +faststart -f mp4",
+    "gif": "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=bayer:bayer_scale=4 -loop 0 -f gif",
+}
+
+
+def video_format(out: Path) -> VideoFormat:
+    """What `out` asks for, once it is known that it can be written."""
+    suffix = out.suffix.lower()
+    if suffix in (".mp4", ".gif"):
+        require_writable(out)
+        return "mp4" if suffix == ".mp4" else "gif"
+    if suffix[1:2].isalpha() and not out.is_dir():
+        raise UserError(f"--out ends in {out.suffix}, but must end in .mp4 or .gif, or be a folder for the frames.")
+    return "folder"
+
+
+def encodable_size(kind: VideoFormat, size: tuple[int, int], frames: int) -> tuple[int, int]:
+    """`size`, made even for an MP4, since 4:2:0 chroma has one sample for two pixels each way."""
+    width, height = size
+    if kind == "mp4" and max(size) > limits.MP4_SIDE:
+        raise UserError(
+            f"An MP4 may have at most {limits.MP4_SIDE:,} pixels on a side, and this one has {width}x{height}. "
+            "Lower --resolution, or give a folder as --out."
+        )
+    if kind == "gif" and width * height * frames > limits.GIF_PIXELS:
+        raise UserError(
+            f"A GIF may have at most {limits.GIF_PIXELS:,} pixels over all its frames. "
+            "Lower --resolution or --frames, or write an MP4."
+        )
+    return (width + width % 2, height + height % 2) if kind == "mp4" else size
+
+
+def write_frames(out: Path, kind: VideoFormat, frames: Iterable[np.ndarray], size: tuple[int, int], fps: float) -> None:
+    """frames: uint8 [H, W, 3]."""
+    if kind == "folder":
+        _write_folder(out, frames)
+    else:
+        with replacing(out) as partial:
+            _encode(partial, _ENCODERS[kind], frames, size, fps)
+
+
+def _write_folder(out: Path, frames: Iterable[np.ndarray]) -> None:
+    """The frames of an earlier video are replaced, and every other file stays."""
+    require_writable(out / "render_00000.png")
+    with tempfile.TemporaryDirectory(prefix=".partial", dir=out) as staging:
+        for number, frame in enumerate(frames):
+            Image.fromarray(frame).save(Path(staging, f"render_{number:05}.png"), compress_level=3)
+        names = {path.replace(out / path.name).name for path in sorted(Path(staging).iterdir())}
+    for path in out.iterdir():
+        if _FRAME.fullmatch(path.name) and path.name not in names:
+            path.unlink()
+
+
+def _encode(path: Path, encoder: str, frames: Iterable[np.ndarray], size: tuple[int, int], fps: float) -> None:
+    try:
+        ffmpeg = imageio_ffmpeg.get_ffmpeg_exe()
+    except RuntimeError as error:
+        raise NerfError("ffmpeg was not found. Install it, or give a folder as --out.") from error
+    source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {fps:.6f} -i -"
+    # Without "file:", ffmpeg takes a name with a colon for a protocol.
+    command = [ffmpeg, "-y", "-v", "error", *source.split(), *encoder.split(), f"file:{path.absolute()}"]
+    with tempfile.TemporaryFile() as complaints:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=complaints, stderr=complaints)
+        assert process.stdin
+        try:
+            with suppress(BrokenPipeError):  # ffmpeg has stopped, and its complaint says why
+                for frame in frames:
+                    process.stdin.write(frame.tobytes())
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            process.communicate()
+        complaints.seek(0)
+        # Some versions report a full disk and still exit with 0.
+        if (complaint := complaints.read(400).decode(errors="replace").strip()) or process.returncode:
+            raise OSError(f"ffmpeg stopped: {complaint or process.returncode}")

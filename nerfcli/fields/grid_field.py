@@ -1,0 +1,68 @@
+"""The standard field: a grid encoder, a density network and a colour network."""
+
+import torch
+from torch import Tensor, nn
+
+from nerfcli.config import FieldConfig
+from nerfcli.fields.grid_encoder import GridEncoder
+from nerfcli.fields.networks import Network, spherical_harmonics
+from nerfcli.ops.structures import FieldWeights
+
+# csrc/core/field.h has the same constants.
+GEOMETRY = 16  # outputs of the density network; the first is the density's logarithm
+HARMONICS = 16
+LAYER_MULTIPLE = 16  # the widest vector that a kernel works in
+LOG_DENSITY_SHIFT = 1.0
+MOST_LOG_DENSITY = 15.0
+
+
+class GridField(nn.Module):
+    """Any module with this `forward` can take its place. `density` is optional, and saves time."""
+
+    def __init__(self, config: FieldConfig | None = None, backend: str = "auto") -> None:
+        super().__init__()
+        config = config or FieldConfig()
+        self.encoder = GridEncoder(
+            num_levels=config.num_levels,
+            level_dim=config.level_dim,
+            base_resolution=config.base_resolution,
+            desired_resolution=config.finest_resolution or 1024,
+            log2_hashmap_size=config.log2_hashmap_size or 18,
+            backend=backend,
+        )
+        inputs = -(-self.encoder.output_dim // LAYER_MULTIPLE) * LAYER_MULTIPLE
+        hidden = [config.color_width or 64] * (config.color_layers or 1)
+        self.density_network = Network(inputs, config.density_width or 64, GEOMETRY)
+        self.color_network = Network(GEOMETRY + HARMONICS, *hidden, LAYER_MULTIPLE)
+        self.active_levels = config.num_levels  # training starts with the coarse levels alone
+
+    def _geometry(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        geometry = self.density_network(self.encoder(points.clamp(-1, 1), max_level=self.active_levels))
+        logarithm = geometry[..., 0].to(points.dtype) + LOG_DENSITY_SHIFT
+        # The cap leaves the gradient alone, so that a density that reached it can come down again.
+        capped = logarithm - (logarithm.detach() - MOST_LOG_DENSITY).clamp(min=0)
+        return capped.exp(), geometry
+
+    def density(self, points: Tensor) -> Tensor:
+        """Density [S], for each unit of length, at points [S, 3] of the cube [-1, 1]."""
+        return self._geometry(points)[0]
+
+    def forward(self, points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """Density [S] and colour [S, 3] at points of the cube, seen along unit directions [S, 3]."""
+        density, geometry = self._geometry(points)
+        logits = self.color_network(torch.cat([geometry, spherical_harmonics(directions).to(geometry.dtype)], -1))
+        return density, logits[..., :3].to(points.dtype).sigmoid()
+
+
+def fusable_weights(field: nn.Module) -> FieldWeights | None:
+    """The weights for the fused ops, unless those would bypass something of the user's: a subclass, a part or a hook."""
+    if type(field) is not GridField:
+        return None
+    parts = {field: GridField, field.encoder: GridEncoder, field.density_network: Network, field.color_network: Network}
+    for part, kind in parts.items():
+        hooked = part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or part._backward_pre_hooks
+        if type(part) is not kind or hooked or "forward" in vars(part) or "density" in vars(part):
+            return None
+    encoder, density, color = field.encoder, field.density_network, field.color_network
+    layout = encoder.layout.coarsest(field.active_levels)
+    return FieldWeights(layout, encoder.embeddings, density.weights, density.widths, color.weights, color.widths)

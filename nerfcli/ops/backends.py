@@ -1,0 +1,75 @@
+"""Which device computes, and with which kernels."""
+
+import logging
+import re
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+
+import torch
+
+from nerfcli.errors import UserError
+from nerfcli.ops import reference
+
+BACKENDS = ("auto", "native", "reference")
+NATIVE_DEVICES = ("cpu", "cuda")
+
+
+@dataclass(frozen=True)
+class Choice:
+    device: torch.device
+    backend: str
+    description: str
+
+
+def _native(device: torch.device) -> ModuleType:
+    """A package with the reference's functions, and `obstacle(device)` and `describe(device)`."""
+    return import_module(f"nerfcli.ops.{device.type}")
+
+
+def _obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
+    """Why the native kernels cannot run, with the remedy."""
+    if device.type not in NATIVE_DEVICES:
+        return f"there are no kernels for the device {device.type}. Use the reference back end"
+    if dtype != torch.float32:
+        return f"the kernels compute in float32, not in {dtype}. Use the reference back end"
+    return _native(device).obstacle(device)
+
+
+def kernels_for(like: torch.Tensor, backend: str) -> ModuleType:
+    """The ops for tensors of this device and type. Asking for "native" where it cannot run is an error."""
+    if backend not in BACKENDS:
+        raise UserError(f"The back end is {backend!r:.40}, but must be one of {', '.join(BACKENDS)}.")
+    if backend == "reference":
+        return reference
+    obstacle = _obstacle(like.device, like.dtype)
+    if obstacle and backend == "native":
+        raise UserError(f"The native back end cannot run: {obstacle}.")
+    return reference if obstacle else _native(like.device)
+
+
+def _device(name: str) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]{0,2}))?", name):
+        raise UserError(f"--device is {name!r:.40}, but must be auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        cause = "finds no NVIDIA GPU" if torch.version.cuda else "was built without CUDA"
+        raise UserError(f"--device is {name}, but this torch {cause}. Use --device cpu, or see `nerfcli doctor`.")
+    index = int(name.partition(":")[2] or torch.cuda.current_device())
+    if index >= torch.cuda.device_count():
+        raise UserError(f"--device is {name}, but the last GPU is cuda:{torch.cuda.device_count() - 1}.")
+    return torch.device("cuda", index)
+
+
+def choose(device: str | torch.device = "auto", backend: str = "auto") -> Choice:
+    chosen = _device(str(device))
+    kernels = kernels_for(torch.empty(0, dtype=torch.float32, device=chosen), backend)
+    threads = torch.get_num_threads()
+    hardware = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else f"{threads} thread{'s' * (threads > 1)}"
+    if kernels is not reference:
+        return Choice(chosen, "native", f"{chosen} ({hardware}), native back end ({kernels.describe(chosen)})")
+    if backend == "auto":
+        obstacle = _obstacle(chosen, torch.float32)
+        logging.getLogger("nerfcli").warning("Using the slow reference back end, because %s.", obstacle)
+    return Choice(chosen, "reference", f"{chosen} ({hardware}), reference back end")

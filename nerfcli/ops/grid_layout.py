@@ -1,0 +1,79 @@
+"""Where each vertex of a multiresolution grid lives in its table. Every back end reads this one description."""
+
+import math
+import struct
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+PRIMES = (1, 2654435761, 805459861, 3674653429, 2097192037)
+WORD = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Level:
+    """A vertex's row is `first + (combined & mask)`, where `combined` sums or XORs coordinate x multiplier."""
+
+    scale: float
+    first: int
+    rows: int
+    mask: int
+    hashed: bool
+    last_cell: int
+    multipliers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class GridLayout:
+    input_dim: int
+    level_dim: int
+    levels: tuple[Level, ...]
+    shift: float  # added to a scaled position: half a cell, or 0 when corners are aligned
+    smooth: bool
+
+    @property
+    def rows(self) -> int:
+        return self.levels[-1].first + self.levels[-1].rows
+
+    @property
+    def features(self) -> int:
+        return len(self.levels) * self.level_dim
+
+    def coarsest(self, count: int) -> "GridLayout":
+        return replace(self, levels=self.levels[:count])
+
+
+def lay_out(
+    input_dim: int,
+    level_dim: int,
+    sides: list[float],
+    most_rows: int,
+    hashing: bool = True,
+    align_corners: bool = False,
+    smooth: bool = False,
+) -> GridLayout:
+    """`sides` holds each level's resolution before rounding. `most_rows` is a power of two."""
+    levels, first = [], 0
+    for side in sides:
+        stride = math.ceil(side) + (not align_corners)
+        rows = -(-min(most_rows, stride**input_dim) // 8) * 8
+        fits = stride**input_dim <= rows
+        hashed = hashing and not fits
+        # A level that does not fit has a power of two rows, so wrapping at 32 bits does not change the remainder.
+        multipliers = PRIMES[:input_dim] if hashed else tuple(stride**axis & WORD for axis in range(input_dim))
+        levels.append(Level(side - 1, first, rows, WORD if fits else rows - 1, hashed, stride - 2, multipliers))
+        first += rows
+    return GridLayout(input_dim, level_dim, tuple(levels), 0.0 if align_corners else 0.5, smooth)
+
+
+@lru_cache(maxsize=64)
+def packed_levels(layout: GridLayout, device: torch.device) -> Tensor:
+    """The levels as `struct Level` of csrc/core/grid.h: int32 [levels, 10]."""
+    unused_axes = (0,) * (len(PRIMES) - layout.input_dim)
+    packed = b"".join(
+        struct.pack("=f9I", it.scale, it.first, it.mask, it.hashed, it.last_cell, *it.multipliers, *unused_axes)
+        for it in layout.levels
+    )
+    return torch.frombuffer(bytearray(packed), dtype=torch.int32).view(len(layout.levels), -1).to(device)

@@ -1,0 +1,14 @@
+import torch
+from torch import Tensor
+
+from nerfcli.ops.structures import AdamStep
+
+
+@torch.no_grad()
+def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep) -> None:
+    """Update in place the entries whose gradient is not zero, with their moments, and clear the gradient."""
+    touched = gradient != 0
+    mean.copy_(torch.where(touched, mean.lerp(gradient, 1 - step.mean_decay), mean))
+    square.copy_(torch.where(touched, square.lerp(gradient * gradient, 1 - step.square_decay), square))
+    values -= touched * step.rate * mean / ((square * step.square_scale).sqrt() + step.epsilon)
+    gradient.zero_()

@@ -1,0 +1,69 @@
+"""What the ops take and return. Lengths are in the field's space unless they are said to be in the cube."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from nerfcli.ops.grid_layout import GridLayout
+
+BRICK = 4  # cells along a side of a brick, whose 64 cells are the bits of one integer
+
+
+class Bricks(NamedTuple):
+    """An occupancy grid over the cube. Cell (x, y, z) of a brick is bit 16 x + 4 y + z."""
+
+    bits: Tensor  # int64 [B, B, B], indexed x, y, z
+    clearance: Tensor  # uint8 [B, B, B]: no brick nearer than this, in the max norm, has a bit set
+    bounds: Tensor  # [2, 3]: the lowest and highest corner, in the cube, of a box around all set bits
+
+
+class Marching(NamedTuple):
+    step: float  # in the cube
+    contracted: bool
+    stop_transmittance: float
+    shaded_samples: int  # 0 shades all
+    damping_distance: float = 0.0  # gradients fade within this distance of a ray's origin
+
+
+class Samples(NamedTuple):
+    """Points along rays, packed ray after ray, front to back."""
+
+    offsets: Tensor  # int64 [R + 1]: ray r has samples offsets[r] up to offsets[r + 1]
+    ray: Tensor  # int64 [S]
+    points: Tensor  # [S, 3], in the cube
+    distance: Tensor  # [S], from the ray's origin
+    length: Tensor  # [S], of the stretch of ray that the sample stands for
+    travel: Tensor  # [S]: steps taken before the sample, times the step; the distortion loss is measured in it
+
+
+class Composite(NamedTuple):
+    color: Tensor  # [R, 3], premultiplied by opacity
+    opacity: Tensor  # [R]
+    depth: Tensor  # [R]: the sum of weight x distance
+    distortion: Tensor  # [R]: how spread out the weights are
+    surface: Tensor  # [R]: the distance at which opacity passes one half, or 0. It has no gradient.
+    shaded: int  # samples that got a colour
+    evaluated: int  # samples that got a density
+
+
+@dataclass(frozen=True)
+class FieldWeights:
+    """The standard field, as the fused ops see it. A network is its [inputs, outputs] matrices, flattened in order."""
+
+    layout: GridLayout
+    table: Tensor
+    density_network: Tensor
+    density_widths: tuple[int, ...]
+    color_network: Tensor
+    color_widths: tuple[int, ...]
+
+
+class AdamStep(NamedTuple):
+    """One step's constants. An entry moves by `rate` x mean / (sqrt(square x `square_scale`) + `epsilon`)."""
+
+    rate: float
+    mean_decay: float
+    square_decay: float
+    square_scale: float
+    epsilon: float

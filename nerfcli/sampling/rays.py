@@ -1,0 +1,46 @@
+"""From pixels to rays. Training, scoring, exports and the viewer all come through here."""
+
+import torch
+from torch import Tensor, nn
+
+from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.rays import Crop, Rays
+from nerfcli.ops.regenerable import drop_on_load
+
+
+class RaySampler(nn.Module):
+    """Holds no pixel grid: each one is made on demand, so resolution and crop can change at every call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        drop_on_load(self, "_xy_grid")
+
+    def forward(self, cameras: Cameras, index: int | Tensor, uv: Tensor) -> Rays:
+        """Rays through uv [..., 2], from 0 to 1 across the picture, flattened in that order.
+
+        `index` broadcasts with uv's leading shape. [C, 1] with [C, n, 2] makes each camera's rays in one product.
+        """
+        if isinstance(index, Tensor):
+            index = index.to(cameras.poses.device)
+        origins, directions = cameras.rays(index, uv.to(cameras.poses))
+        return Rays(origins.expand_as(directions).reshape(-1, 3), directions.reshape(-1, 3))
+
+    def grid(
+        self,
+        cameras: Cameras,
+        index: int,
+        resolution: tuple[int, int],
+        crop: Crop | None = None,
+        subpixels: tuple[int, int] = (1, 1),
+    ) -> Rays:
+        """Rays through the centres of a picture's pixels, or of their equal parts, row after row."""
+        x, y, width, height = crop or Crop(0, 0, *resolution)
+
+        def centres(first: int, count: int, whole: int, parts: int) -> Tensor:
+            steps = torch.arange(first * parts, (first + count) * parts, device=cameras.poses.device)
+            return (steps.to(cameras.poses.dtype) + 0.5) / (whole * parts)
+
+        u, v = centres(x, width, resolution[0], subpixels[0]), centres(y, height, resolution[1], subpixels[1])
+        uv = u.new_empty(len(v), len(u), 2)
+        uv[..., 0], uv[..., 1] = u, v[:, None]
+        return self(cameras, index, uv.view(-1, 2))

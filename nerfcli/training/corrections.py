@@ -1,0 +1,51 @@
+"""What is learned about each photograph, beside the scene: its exposure and white balance, and its pose's error."""
+
+import torch
+from torch import Tensor, nn
+
+from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.rays import Rays
+
+
+def _cross_matrices(vectors: Tensor) -> Tensor:
+    """For each v, the matrix that takes the cross product of v with its argument."""
+    return torch.linalg.cross(torch.eye(3).to(vectors).expand(len(vectors), 3, 3), vectors[:, None].expand(-1, 3, 3))
+
+
+class Corrections(nn.Module):
+    """The training cameras' corrections average to nothing, so the scene stays where the other cameras expect it."""
+
+    def __init__(self, cameras: int, trained: Tensor) -> None:
+        super().__init__()
+        self.trained = trained
+        self.log_gain = nn.Parameter(torch.zeros(cameras, 3))
+        self.turn = nn.Parameter(torch.zeros(cameras, 3))  # axis times angle, about the camera's centre
+        self.move = nn.Parameter(torch.zeros(cameras, 3))
+
+    def exposed(self, color: Tensor, camera: Tensor) -> Tensor:
+        """Colours [G x n, 3] as the groups' cameras [G] would record them."""
+        return (color.view(len(camera), -1, 3) * self.log_gain[camera, None].exp()).flatten(0, 1)
+
+    def moved(self, rays: Rays, camera: Tensor) -> Rays:
+        """To first order, since `settle` keeps the pending corrections tiny."""
+        origins, directions = rays.origins.view(len(camera), -1, 3), rays.directions.view(len(camera), -1, 3)
+        directions = directions + directions @ _cross_matrices(self.turn[camera]).mT
+        return Rays((origins + self.move[camera, None]).flatten(0, 1), directions.flatten(0, 1))
+
+    @torch.no_grad()
+    def settle(self, cameras: Cameras, poses_changed: bool) -> None:
+        """Move the pending pose corrections into the cameras, less the similarity that they have in common."""
+        trained = self.trained.to(self.turn.device)
+        self.log_gain[trained] -= self.log_gain[trained].mean(0)
+        if not poses_changed:
+            return
+        poses, turn, move = cameras.poses[trained].double(), self.turn[trained].double(), self.move[trained].double()
+        spread = poses[:, :, 3] - poses[:, :, 3].mean(0)
+        common_turn = turn.mean(0, keepdim=True)
+        move = move - move.mean(0) - torch.linalg.cross(common_turn, spread)
+        move = move - spread * (move * spread).sum() / spread.square().sum().clamp(min=1e-12)
+        poses[:, :, :3] = torch.linalg.matrix_exp(_cross_matrices(turn - common_turn)) @ poses[:, :, :3]
+        poses[:, :, 3] += move
+        cameras.poses[trained] = poses.to(cameras.poses.dtype)
+        self.turn.zero_()
+        self.move.zero_()

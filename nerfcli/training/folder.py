@@ -1,0 +1,99 @@
+"""A run's folder: its name, its files, and the lock that keeps a second trainer out."""
+
+import errno
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from nerfcli.checkpoint import FILE_NAME
+from nerfcli.config import Config
+from nerfcli.config_file import to_yaml
+from nerfcli.errors import NerfError, UserError
+from nerfcli.files import replacing
+from nerfcli.poses import is_video
+
+
+def default_folder(data: Path) -> Path:
+    """runs/<the capture's name>, whether `data` is the capture's folder, its pose file or a video."""
+    place = Path(os.path.abspath(data))  # noqa: PTH100 (resolve() would take a link's target for the name)
+    if place.is_file():
+        place = place.with_suffix("") if is_video(place) else place.parent
+    for inner in (("colmap", "sparse"), ("sparse",)):
+        model = place.parent if place.name.isdecimal() else place
+        if model.parts[-len(inner) :] == inner:
+            place = model.parents[len(inner) - 1]
+            break
+    return Path("runs", place.name or "capture")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / FILE_NAME
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def capture(self) -> Path:
+        """Where the frames and poses found for a video or for bare photographs go."""
+        return self.path / "capture"
+
+    def holds_a_run(self) -> bool:
+        return self.checkpoint.exists() or self.config.exists()
+
+    def next_free(self) -> "RunFolder":
+        numbered = (RunFolder(self.path.with_name(f"{self.path.name}-{number}")) for number in itertools.count(2))
+        return next(folder for folder in itertools.chain([self], numbered) if not folder.holds_a_run())
+
+    def write_config(self, config: Config) -> None:
+        with replacing(self.config) as partial:
+            partial.write_text(to_yaml(config), encoding="utf-8")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Make the folder and hold its lock, which the system releases however this process ends.
+
+        A start that fails before its first checkpoint takes back what it made, so the same folder can be tried again.
+        """
+        new_folders = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = self._locked()
+        was_empty = not self.holds_a_run()
+        try:
+            for file in (self.checkpoint, self.config):
+                for left_by_a_kill in self.path.glob(f".{file.stem}.*.partial{file.suffix}"):
+                    left_by_a_kill.unlink()
+            yield
+        finally:
+            abandoned = was_empty and not self.checkpoint.exists()
+            if abandoned:
+                self.config.unlink(missing_ok=True)
+            lock.release()
+            if abandoned:
+                with suppress(OSError):
+                    Path(lock.lock_file).unlink(missing_ok=True)
+                    for folder in new_folders:
+                        folder.rmdir()
+
+    def _locked(self) -> FileLock:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file, but a run needs a folder. Choose another --out.")
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another trainer is using {self.path}. Stop it, or choose another --out.") from None
+        except OSError as error:
+            kind = NerfError if error.errno in (errno.ENOSPC, errno.EDQUOT) else UserError
+            raise kind(f"Cannot write in {self.path}: {error.strerror}. Choose another --out.") from error
+        return lock

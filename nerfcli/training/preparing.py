@@ -1,0 +1,155 @@
+"""From a capture on disk to a trainer that is ready for its first step, in a new run or a resumed one."""
+
+import logging
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import nn
+
+from nerfcli import checkpoint
+from nerfcli.checkpoint.saving import require_storable
+from nerfcli.config import Config
+from nerfcli.data.capture import Capture
+from nerfcli.data.dataset import Dataset, default_downscale
+from nerfcli.data.discovery import read_capture
+from nerfcli.data.scene_fit import describe_scene, fit_scene
+from nerfcli.data.support import carve_support
+from nerfcli.errors import UserError
+from nerfcli.geometry.frame import SceneFrame
+from nerfcli.ops.backends import Choice
+from nerfcli.pipeline import Catalog, Pipeline
+from nerfcli.poses import estimate_poses, needs_poses
+from nerfcli.training import plan
+from nerfcli.training.folder import RunFolder
+from nerfcli.training.ranks import Ranks
+from nerfcli.training.resuming import require_same_capture
+from nerfcli.training.trainer import Trainer
+
+log = logging.getLogger("nerfcli")
+
+
+@dataclass(frozen=True)
+class Job:
+    """What was asked for."""
+
+    data: Path
+    folder: RunFolder
+    field: nn.Module | None
+    choice: Choice
+    backend: str
+    resume: bool
+    ranks: Ranks
+
+
+@dataclass(frozen=True)
+class _Briefing:
+    """What the first rank tells the others, whose machines may not see the run's folder."""
+
+    posed: Path | None
+    config: Config
+    catalog: Catalog
+    weights: dict
+    training: checkpoint.TrainingState | None
+    spent_seconds: float
+
+
+def lead(job: Job, config: Config) -> tuple[Pipeline, Trainer]:
+    """Prepare the first rank. It fits the scene to all the images, so that no choice depends on the number of ranks."""
+    posed = _with_poses(job)
+    capture = read_capture(posed or job.data, config.data)
+    _announce(capture)
+    if len(capture.indices("train")) < job.ranks.count:
+        raise UserError(f"{job.data} has fewer training images than the {job.ranks.count} ranks. Start fewer ranks.")
+    catalog = Catalog(list(capture.names), list(capture.splits), str(capture.source.absolute()), capture.extras)
+    if job.folder.checkpoint.exists():
+        training = checkpoint.load_training(job.folder.checkpoint)
+        pipeline = checkpoint.load(job.folder.checkpoint, job.field, job.choice.device, job.backend)
+        require_same_capture(pipeline, capture)
+        pipeline.config, pipeline.catalog = config, catalog
+        dataset, spent = _share_of_images(capture, config, job.ranks), 0.0
+    else:
+        training, config = None, _with_downscale(config, capture)
+        dataset = _share_of_images(capture, config, Ranks())
+        loaded = time.perf_counter()
+        pipeline = _new_pipeline(job, config, capture, dataset, catalog)
+        spent = time.perf_counter() - loaded
+    log.info("Scene: %s", describe_scene(pipeline.config.scene))
+    if job.ranks.count > 1:
+        weights = {name: tensor.cpu() for name, tensor in pipeline.state_dict().items()}
+        job.ranks.from_first(_Briefing(posed, pipeline.config, catalog, weights, training, spent))
+        if training is None:
+            del dataset
+            dataset = _share_of_images(capture, config, job.ranks)
+    return pipeline, _trainer(job, pipeline, capture, dataset, training, spent)
+
+
+def follow(job: Job) -> tuple[Pipeline, Trainer]:
+    """Prepare any other rank, as a copy of the first with its own share of the images."""
+    briefing: _Briefing = job.ranks.from_first(None)
+    config = briefing.config
+    capture = read_capture(briefing.posed or job.data, config.data)
+    pipeline = _assembled(job, config, capture, briefing.catalog)
+    if briefing.training:
+        pipeline.load_state_dict(briefing.weights)
+    else:
+        # Not load_state_dict(), which would prune the occupancy by weights that have learnt nothing yet.
+        own = pipeline.field.state_dict()
+        pipeline.field.load_state_dict({name: briefing.weights[f"field.{name}"] for name in own})
+        pipeline.renderer.set_support(briefing.weights["renderer.support"])
+    require_same_capture(pipeline, capture)
+    dataset = _share_of_images(capture, config, job.ranks)
+    return pipeline, _trainer(job, pipeline, capture, dataset, briefing.training, briefing.spent_seconds)
+
+
+def _with_poses(job: Job) -> Path | None:
+    if not needs_poses(job.data):
+        return None
+    report = estimate_poses(job.data, job.folder.capture, reuse=job.resume)
+    log.info("%s", report.summary)
+    return report.capture.absolute()
+
+
+def _announce(capture: Capture) -> None:
+    counts = (f"{capture.splits.count(split)} {split}" for split in ("train", "val", "test") if split in capture.splits)
+    log.info("Capture: %s, in %s format; frames: %s", capture.source, capture.format, ", ".join(counts))
+
+
+def _with_downscale(config: Config, capture: Capture) -> Config:
+    if config.downscale is not None:
+        return config
+    factor = default_downscale(capture)
+    if factor != 1:
+        log.info("The images are large, so training sees them %d times smaller. --downscale chooses.", factor)
+    return replace(config, downscale=factor)
+
+
+def _share_of_images(capture: Capture, config: Config, ranks: Ranks) -> Dataset:
+    return Dataset(capture, capture.indices("train")[ranks.rank :: ranks.count], config.data, config.downscale or 1)
+
+
+def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset, catalog: Catalog) -> Pipeline:
+    config = replace(config, scene=fit_scene(capture, dataset, config.scene))
+    pipeline = _assembled(job, plan.resolve(config, capture, dataset, job.choice.device), capture, catalog)
+    require_storable(pipeline.field)
+    pipeline.renderer.set_support(carve_support(capture, dataset, SceneFrame(config.scene)))
+    return pipeline
+
+
+def _assembled(job: Job, config: Config, capture: Capture, catalog: Catalog) -> Pipeline:
+    cameras = SceneFrame(config.scene).cameras_to_field(capture.cameras)
+    return Pipeline(config, cameras, catalog, field=job.field, backend=job.backend).to(job.choice.device)
+
+
+def _trainer(
+    job: Job,
+    pipeline: Pipeline,
+    capture: Capture,
+    dataset: Dataset,
+    training: checkpoint.TrainingState | None,
+    spent_seconds: float,
+) -> Trainer:
+    trainer = Trainer(pipeline, capture, dataset, job.ranks, spent_seconds)
+    if training:
+        trainer.restore(training)
+    return trainer

@@ -1,0 +1,38 @@
+"""When training probes the field for empty space."""
+
+from nerfcli.errors import NerfError
+from nerfcli.pipeline import Pipeline
+from nerfcli.training.schedule import Stage, knob
+
+PROBES_FOR_EACH_SAMPLE = knob("PROBES", 0.3)
+# Pruned space drifts, since nothing trains it. Probing everywhere late in a run lets the weights fit what loading finds.
+FULL_PROBES_AT = (0.6, 0.8, 0.9, 0.96)
+
+
+class Pruning:
+    """Decides from counts and the budget's fraction alone, so that all ranks agree."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.credit = 0.0
+        self.fraction = 0.0
+
+    def after_round(self, stage: Stage, fraction: float, evaluated: float) -> None:
+        renderer = self.pipeline.renderer
+        everywhere = any(self.fraction < mark <= fraction for mark in FULL_PROBES_AT)
+        self.fraction = fraction
+        if not stage.threshold_share:
+            return
+        self.credit = min(0.0, self.credit + evaluated * PROBES_FOR_EACH_SAMPLE)
+        if self.credit < 0 and not everywhere:
+            return
+        renderer.threshold.fill_(renderer.config.occupancy_threshold * stage.threshold_share)
+        self.credit -= renderer.update_occupancy(self.pipeline.field, stage.occupancy_resolution, everywhere)
+        self.require_something()
+
+    def require_something(self) -> None:
+        if not self.pipeline.renderer.occupancy.bits.any():
+            raise NerfError(
+                "The field has become empty: nothing in it is dense enough to be seen. Check the poses with "
+                "`nerfcli inspect`, or lower --train.learning-rate or --render.occupancy-threshold."
+            )

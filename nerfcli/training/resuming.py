@@ -1,0 +1,61 @@
+"""The rules of --resume: which settings may change, when a run is done, and which capture is the same one."""
+
+from dataclasses import replace
+
+import torch
+
+from nerfcli.checkpoint import Header
+from nerfcli.config import Config
+from nerfcli.config_file import BUDGETS, Changes, changed, flattened, merged
+from nerfcli.data.capture import Capture
+from nerfcli.errors import UserError
+from nerfcli.pipeline import Pipeline
+
+# These say how the work is done on this machine, not what is learnt.
+_FREE_KEYS = ("checkpoint.every_seconds", "checkpoint.previews", "data.memory_gb")
+
+
+def resumed_config(header: Header, changes: Changes) -> Config:
+    """The run's own settings, with any new budget. Any other setting that differs is refused by name."""
+    given = {key: value for key, value in changes.items() if value is not None}
+    free = {key: given.pop(key) for key in (*BUDGETS, *_FREE_KEYS) if key in given}
+    own = flattened(header.config)
+    conflicts = [
+        f"--{key.replace('_', '-')} is {value}, but the run has {key}: {own[key]}"
+        for key, value in given.items()
+        if value not in (own[key], header.asked.get(key))
+    ]
+    if conflicts:
+        raise UserError(
+            f"Cannot resume with other settings: {'; '.join(conflicts)}. "
+            "Leave them out to carry on, or choose another --out for a new run."
+        )
+    return changed(header.config, merged(free))
+
+
+def is_done(header: Header, config: Config) -> bool:
+    """Whether the run has finished, and `config` gives it no budget beyond what it has spent."""
+    old, step, seconds = header.config, header.numbers.get("step", 0), header.numbers.get("seconds", 0)
+    same_budget = replace(config, max_steps=old.max_steps, max_seconds=old.max_seconds) == config
+    spent = step >= (config.max_steps or torch.inf) or seconds >= (config.max_seconds or torch.inf)
+    return header.finished and (same_budget or spent)
+
+
+def require_same_capture(pipeline: Pipeline, capture: Capture) -> None:
+    """The capture may have moved, but other frames or poses would be trained into the old scene."""
+    own = list(zip(pipeline.catalog.names, pipeline.catalog.splits, strict=True))
+    found = list(zip(capture.names, capture.splits, strict=True))
+    if own != found:
+        missing = sorted(set(pipeline.catalog.names) - set(capture.names))
+        added = sorted(set(capture.names) - set(pipeline.catalog.names))
+        cause = f"it lacks {missing[0]}" if missing else f"it adds {added[0]}" if added else "its split differs"
+    else:
+        poses = pipeline.frame.cameras_to_field(capture.cameras).poses
+        slack = 0.5 if pipeline.config.train.refine_poses else 1e-3
+        if torch.allclose(poses, pipeline.cameras.poses.to(poses), atol=slack, rtol=1e-4):
+            return
+        cause = "its cameras are in other places"
+    raise UserError(
+        f"{capture.source} is not the capture that this run was trained on: {cause}. "
+        f"Give the one that was at {pipeline.catalog.source}, or choose another --out."
+    )

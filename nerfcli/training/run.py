@@ -1,0 +1,192 @@
+"""A whole run: claim its folder, train, save on the way, and stop safely."""
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from nerfcli import checkpoint
+from nerfcli.config import Config
+from nerfcli.config_file import Changes, ConfigSource, changed, changes_in, merged
+from nerfcli.errors import UserError
+from nerfcli.ops.backends import Choice, choose
+from nerfcli.pipeline import Pipeline
+from nerfcli.training import preparing
+from nerfcli.training.folder import RunFolder, default_folder
+from nerfcli.training.logs import Logs
+from nerfcli.training.preparing import Job
+from nerfcli.training.ranks import Ranks, joined, launched
+from nerfcli.training.resuming import is_done, resumed_config
+from nerfcli.training.signals import held_signals
+from nerfcli.training.trainer import Progress, Trainer
+
+log = logging.getLogger("nerfcli")
+Watcher = Callable[[Pipeline, Progress], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended. One that was finished already has no pipeline in memory, and no progress."""
+
+    pipeline: Pipeline | None = None
+    progress: Progress | None = None
+    first_step_at: float | None = None
+    """When the first step began, by time.perf_counter()."""
+    stopped_by: int = 0
+    """The signal that interrupted it, or 0."""
+
+
+def train(
+    data: str | os.PathLike[str],
+    config: ConfigSource = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    field: nn.Module | None = None,
+    device: str | torch.device = "auto",
+    backend: str = "auto",
+    resume: bool = False,
+    on_progress: Watcher | None = None,
+) -> Pipeline:
+    """Do what `nerfcli train` does, and return the trained pipeline.
+
+    config: a Config, a dictionary of settings, a preset's name or a YAML file.
+    out: the run's folder. By default runs/<the capture's name>, with a number added if that holds a run already.
+    field: a module to train in place of the standard field.
+    on_progress: called with the pipeline and its Progress a few times a second. Its time counts against the budget.
+
+    Ctrl-C and SIGTERM save the run, and then have their usual effect.
+    """
+    folder = RunFolder(default_folder(Path(data)) if out is None else Path(out))
+    if out is None and not resume and folder.holds_a_run():
+        taken, folder = folder, folder.next_free()
+        log.warning("%s holds a run already, so this one goes to %s.", taken.path, folder.path)
+    job = new_job(Path(data), folder, field, str(device), backend, resume)
+    with ExitStack() as closing:
+        watcher = on_progress or closing.enter_context(_progress_bar())
+        outcome = run_job(job, changes_in(config), watcher)
+    if outcome.stopped_by:
+        signal.raise_signal(outcome.stopped_by)
+    return outcome.pipeline or checkpoint.load(folder.checkpoint, field, job.choice.device, backend)
+
+
+def new_job(data: Path, folder: RunFolder, field: nn.Module | None, device: str, backend: str, resume: bool) -> Job:
+    ranks = launched()
+    return Job(data, folder, field, _device_of_rank(device, backend, ranks), backend, resume, ranks)
+
+
+def run_job(job: Job, changes: Changes, watcher: Watcher) -> Outcome:
+    """Train until the budget is spent or a signal arrives. Only the first rank writes, and calls `watcher`."""
+    with joined(job.ranks, job.choice.device), ExitStack() as held:
+        config = job.ranks.from_first(_claim(job, changes, held) if job.ranks.leads else None)
+        if config is None:
+            return Outcome()
+        several = f", in each of {job.ranks.count} ranks" if job.ranks.count > 1 else ""
+        log.info("Computing on %s%s", job.choice.description, several)
+        held.enter_context(torch.random.fork_rng(devices=[]))
+        torch.default_generator.manual_seed(config.seed)
+        if not job.ranks.leads:
+            return _train(job, *preparing.follow(job), after_round=lambda *_: None)
+        pipeline, trainer = preparing.lead(job, config)
+        keeper = _Keeper(job.folder, pipeline, trainer, changes, watcher)
+        return _train(job, pipeline, trainer, keeper.after_round)
+
+
+def _device_of_rank(device: str, backend: str, ranks: Ranks) -> Choice:
+    choice = choose(device, backend)
+    if ranks.count > 1 and choice.device.type == "cuda" and ":" not in device:
+        return choose(f"cuda:{os.environ['LOCAL_RANK']}", backend)
+    return choice
+
+
+def _claim(job: Job, changes: Changes, held: ExitStack) -> Config | None:
+    """Lock the folder, and return the settings to start from. A run that is refused or done is left untouched."""
+    if _starting_config(job, changes) is None:
+        return None
+    held.enter_context(job.folder.claimed())
+    # Another trainer may have come and gone since the first look.
+    return _starting_config(job, changes)
+
+
+def _starting_config(job: Job, changes: Changes) -> Config | None:
+    folder = job.folder
+    if folder.holds_a_run() and not job.resume:
+        raise UserError(f"{folder.path} holds a run already. Add --resume to carry it on, or choose another --out.")
+    if not folder.checkpoint.exists():
+        # A run that was killed before its first checkpoint starts again with the settings that it had.
+        base = changes_in(folder.config if folder.config.exists() else "default")
+        return changed(Config(), merged(base, changes))
+    header = checkpoint.read_header(folder.checkpoint)
+    config = resumed_config(header, changes)
+    return None if is_done(header, config) else config
+
+
+def _train(job: Job, pipeline: Pipeline, trainer: Trainer, after_round: Callable[[Progress, bool], None]) -> Outcome:
+    first_step_at = time.perf_counter()
+    with held_signals() as request:
+        for progress in trainer.rounds():
+            stopped_by = job.ranks.largest(request.number)
+            after_round(progress, bool(stopped_by) or progress.finished)
+            if stopped_by:
+                break
+    # A signal that came during the last save is still obeyed, or a script's loop over captures would carry on.
+    return Outcome(pipeline, progress, first_step_at, stopped_by or request.number)
+
+
+class _Keeper:
+    """Keeps the run's folder up to date."""
+
+    def __init__(self, folder: RunFolder, pipeline: Pipeline, trainer: Trainer, asked: Changes, watcher: Watcher):
+        self.folder, self.pipeline, self.trainer, self.asked, self.watcher = folder, pipeline, trainer, asked, watcher
+        step = 0
+        if folder.checkpoint.exists():
+            header = checkpoint.read_header(folder.checkpoint)
+            step, self.asked = header.numbers["step"], header.asked
+            log.info("Resuming %s from step %d", folder.path, step)
+        else:
+            folder.write_config(pipeline.config)
+        log.info("Budget: %s", _budget(pipeline.config))
+        self.logs = Logs(folder.path, pipeline, step)
+        self.saved_at = time.monotonic()
+        self.config_is_stale = step > 0
+
+    def after_round(self, progress: Progress, last: bool) -> None:
+        if last or time.monotonic() - self.saved_at >= self.pipeline.config.checkpoint.every_seconds:
+            self.save()
+        self.logs.record(progress)
+        self.watcher(self.pipeline, progress)
+
+    def save(self) -> None:
+        checkpoint.save(self.folder.checkpoint, self.pipeline, self.trainer.state(), asked=self.asked)
+        if self.config_is_stale:
+            self.folder.write_config(self.pipeline.config)
+        self.saved_at, self.config_is_stale = time.monotonic(), False
+
+
+def _budget(config: Config) -> str:
+    steps = f"{config.max_steps:,} steps" if config.max_steps else ""
+    seconds = f"{config.max_seconds:,.10g} seconds" if config.max_seconds else ""
+    return f"{steps} or {seconds}, whichever comes first" if steps and seconds else steps or seconds
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Watcher]:
+    with ExitStack() as closing:
+        bars: list[tqdm] = []
+
+        def show(_pipeline: Pipeline, progress: Progress) -> None:
+            if not bars:
+                layout = "{l_bar}{bar}| {remaining} left{postfix}"
+                bar = tqdm(desc="Training", total=1.0, initial=progress.fraction, bar_format=layout, disable=None)
+                bars.append(closing.enter_context(bar))
+            bars[0].set_postfix_str(f"{progress.psnr:.1f} dB", refresh=False)
+            bars[0].update(min(progress.fraction, 1.0) - bars[0].n)
+
+        yield show

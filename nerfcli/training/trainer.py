@@ -1,0 +1,219 @@
+"""The training loop. It works in rounds of a few steps, and yields its progress after each."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nerfcli.checkpoint import TrainingState
+from nerfcli.data.capture import Capture
+from nerfcli.data.dataset import Dataset
+from nerfcli.errors import NerfError, UserError
+from nerfcli.fields.grid_encoder import GridEncoder
+from nerfcli.fields.grid_field import GridField
+from nerfcli.geometry.rays import Rays
+from nerfcli.ops.structures import Marching
+from nerfcli.pipeline import Pipeline
+from nerfcli.sampling.pixels import PixelSampler
+from nerfcli.training import schedule
+from nerfcli.training.batches import Batch, make_batches
+from nerfcli.training.corrections import Corrections
+from nerfcli.training.free_space import FreeSpace
+from nerfcli.training.losses import batch_loss
+from nerfcli.training.optimizer import SparseAdam
+from nerfcli.training.pruning import Pruning
+from nerfcli.training.ranks import Ranks
+
+MOST_STEPS_IN_A_ROUND = 16
+SAMPLES_IN_A_ROUND, SAMPLES_IN_A_SLOW_ROUND = 1 << 20, 1 << 15
+FEWEST_RAYS = 64
+GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, schedule.knob("TURN", 2e-4), schedule.knob("MOVE", 4e-4)
+STEPS_BEFORE_REFINING_POSES = 128
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    seconds: float
+    fraction: float  # of the budget
+    loss: float
+    psnr: float  # on the last round's training pixels
+    samples_per_second: float
+    rays_per_step: int
+    finished: bool
+
+
+class Trainer:
+    """Trains within the budgets of `pipeline.config`, of which `spent_seconds` have gone into setting up."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        capture: Capture,
+        dataset: Dataset,
+        ranks: Ranks | None = None,
+        spent_seconds: float = 0.0,
+    ) -> None:
+        self.started = time.perf_counter() - spent_seconds
+        self.pipeline, self.config, self.dataset, self.ranks = pipeline, pipeline.config, dataset, ranks or Ranks()
+        self.step, self.seconds, self.finished = 0, spent_seconds, False
+        self.rays_per_sample = 1 / 32
+        self.generator = torch.Generator()
+        self.sampler = PixelSampler(dataset, self.generator)
+        if self.config.train.error_sampling:
+            self.sampler.focus_on_silhouettes()
+        trained = torch.tensor(capture.indices("train"))
+        self.free_space = None
+        if capture.points is not None and self.config.train.points_weight:
+            self.free_space = FreeSpace(capture.points, pipeline.frame, pipeline.cameras, trained)
+        self.camera_distance = float(pipeline.cameras.poses[trained, :, 3].norm(dim=-1).median())
+        self.corrections = Corrections(len(pipeline.cameras), trained).to(pipeline.device)
+        self.optimizer = self._optimizer()
+        self.pruning = Pruning(pipeline)
+        pipeline.renderer.threshold.zero_()
+
+    def _optimizer(self) -> SparseAdam:
+        train, field = self.config.train, self.pipeline.field
+        optimizer = SparseAdam(self.pipeline.renderer.backend)
+        tables = {module.embeddings for module in field.modules() if isinstance(module, GridEncoder)}
+        for name, parameter in field.named_parameters("field"):
+            if parameter.requires_grad:
+                optimizer.add(name, parameter, train.learning_rate if parameter in tables else train.network_learning_rate)
+        if not optimizer.slots:
+            raise UserError("The field has no parameters to train.")
+        if train.appearance:
+            optimizer.add("log_gain", self.corrections.log_gain, GAIN_RATE)
+        if train.refine_poses:
+            optimizer.add("turn", self.corrections.turn, TURN_RATE)
+            optimizer.add("move", self.corrections.move, MOVE_RATE)
+        return optimizer
+
+    def state(self) -> TrainingState:
+        """Each round's random numbers follow from the seed, the rank and the step, so they need no state."""
+        numbers = {"step": self.step, "seconds": self.seconds, "finished": self.finished}
+        tensors = self.optimizer.state() | {"log_gain": self.corrections.log_gain.detach()}
+        tensors["threshold"] = self.pipeline.renderer.threshold.clone()
+        return TrainingState(tensors, numbers | {"rays_per_sample": self.rays_per_sample})
+
+    def restore(self, state: TrainingState) -> None:
+        self.optimizer.restore(state.tensors)
+        self.corrections.log_gain.detach().copy_(state.tensors["log_gain"])
+        self.pipeline.renderer.threshold.copy_(state.tensors["threshold"])
+        self.step, self.rays_per_sample = int(state.numbers["step"]), float(state.numbers["rays_per_sample"])
+        self.seconds += state.numbers["seconds"]
+        self.started -= state.numbers["seconds"]
+        self.pruning.fraction = self._fraction()
+
+    def _fraction(self) -> float:
+        by_steps = self.step / (self.config.max_steps or math.inf)
+        return min(1.0, max(by_steps, self.seconds / (self.config.max_seconds or math.inf)))
+
+    def _steps_in_round(self, stage: schedule.Stage, rounds_done: int, seconds_per_step: float) -> int:
+        """Few enough to keep Ctrl-C prompt and the budget exact. The first rounds are short, to find the ray count."""
+        steps = min(MOST_STEPS_IN_A_ROUND, 1 << min(rounds_done, 8))
+        if self.pipeline.device.type == "cpu":
+            fused = self.pipeline.renderer.is_fused(self.pipeline.field)
+            steps = min(steps, (SAMPLES_IN_A_ROUND if fused else SAMPLES_IN_A_SLOW_ROUND) // stage.batch_samples)
+        if self.config.max_steps:
+            steps = min(steps, self.config.max_steps - self.step)
+        if self.config.max_seconds and seconds_per_step:
+            steps = min(steps, math.ceil((self.config.max_seconds - self.seconds) / seconds_per_step))
+        return max(1, steps)
+
+    def rounds(self) -> Iterator[Progress]:
+        """The clock runs on while the caller works. After the last round the pipeline is as loading would find it."""
+        rounds_done, seconds_per_step = 0, 0.0
+        self.seconds = self._agreed([time.perf_counter() - self.started])[0]
+        while not self.finished:
+            stage = schedule.stage_at(self.config, self.step, self._fraction())
+            steps = self._steps_in_round(stage, rounds_done, seconds_per_step)
+            # A nearly empty field must not ask for rays without bound.
+            rays = max(FEWEST_RAYS, round(stage.batch_samples * min(self.rays_per_sample, 2) / self.ranks.count))
+            began = self.seconds
+            totals = self._round(stage, steps, rays)
+            self.seconds, loss, error, cast, shaded, evaluated = self._agreed(
+                [time.perf_counter() - self.started, *totals]
+            )
+            if not math.isfinite(loss):
+                raise NerfError(
+                    f"Training diverged by step {self.step}: the loss is not finite. "
+                    "Lower --train.learning-rate and --train.network-learning-rate."
+                )
+            self.rays_per_sample = min(cast / max(shaded, 1), 4 * self.rays_per_sample)
+            rounds_done, seconds_per_step = rounds_done + 1, (self.seconds - began) / steps
+            fraction = self._fraction()
+            if fraction < 1:
+                self.pruning.after_round(stage, fraction, evaluated * self.ranks.count)
+                self.dataset.rotate(wait=self.config.max_seconds is None)
+            else:
+                self._finish()
+            self.debug = (shaded / cast, evaluated / cast)
+            yield Progress(
+                step=self.step,
+                seconds=self.seconds,
+                fraction=fraction,
+                loss=loss,
+                psnr=-10 * math.log10(max(error, 1e-10)),
+                samples_per_second=shaded * self.ranks.count / max(self.seconds - began, 1e-9),
+                rays_per_step=round(cast * self.ranks.count / steps),
+                finished=self.finished,
+            )
+
+    def _agreed(self, numbers: list[float]) -> list[float]:
+        """Their means over the ranks."""
+        total = torch.tensor(numbers, dtype=torch.float64)
+        self.ranks.sum_(total)
+        return (total / self.ranks.count).tolist()
+
+    def _finish(self) -> None:
+        self._use_levels(self.config.field.num_levels)
+        self.pipeline.rebuild_occupancy()
+        self.pruning.require_something()
+        self.optimizer.release()
+        self.seconds, self.finished = time.perf_counter() - self.started, True
+
+    def _use_levels(self, count: int) -> None:
+        if type(self.pipeline.field) is GridField:
+            self.pipeline.field.active_levels = count
+
+    def _round(self, stage: schedule.Stage, steps: int, rays: int) -> list[float]:
+        """Returns the mean loss and squared error, and the counts of rays, shaded samples and evaluated samples."""
+        train, final = self.config.train, self.pipeline.renderer.marching
+        self.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
+        self._use_levels(stage.active_levels)
+        damping = (train.near_damping or 0) * self.camera_distance
+        marching = final._replace(step=final.step * stage.step_factor, damping_distance=damping)
+        drawn = self.sampler.draw(rays, steps)
+        with torch.enable_grad():
+            batches = make_batches(self.pipeline, drawn, steps, self.free_space, self.generator)
+            losses, errors, shaded, evaluated = zip(*(self._step(batch, marching) for batch in batches), strict=True)
+        self.corrections.settle(self.pipeline.cameras, train.refine_poses)
+        squared = (torch.cat(errors).square_() @ errors[0].new_full((3,), 1 / 3)).cpu().view_as(drawn.weight)
+        if drawn.pixels.used is not None:
+            squared *= drawn.pixels.used
+        if train.error_sampling:
+            self.sampler.report(drawn, squared)
+        error = float(torch.dot(squared.flatten(), drawn.weight.flatten())) / squared.numel()
+        return [float(torch.stack(losses).mean()), error, squared.numel(), sum(shaded), sum(evaluated)]
+
+    def _step(self, batch: Batch, marching: Marching) -> tuple[Tensor, Tensor, int, int]:
+        train, rays, count = self.config.train, batch.rays, len(batch.rays)
+        if train.refine_poses and self.step >= STEPS_BEFORE_REFINING_POSES:
+            rays = self.corrections.moved(rays, batch.camera)
+        if (empty := batch.empty_rays) is not None and empty.far is not None:
+            far = torch.cat([empty.far.new_full((count,), torch.inf), empty.far])
+            rays = Rays(torch.cat([rays.origins, empty.origins]), torch.cat([rays.directions, empty.directions]), far=far)
+        rendered = self.pipeline.renderer(self.pipeline.field, rays, batch.jitter, marching)
+        color = rendered.color if empty is None else rendered.color[:count]
+        if train.appearance:
+            color = self.corrections.exposed(color, batch.camera)
+        loss, error = batch_loss(rendered, color, batch, train)
+        loss.backward()
+        for gradient in self.optimizer.gradients():
+            self.ranks.sum_(gradient)
+        self.optimizer.step(self.step + 1, schedule.rate_factor(self.step, self._fraction()))
+        self.step += 1
+        return loss.detach(), error, rendered.shaded, rendered.evaluated

@@ -1,0 +1,43 @@
+import contextlib
+import io
+
+import pytest
+import torch
+
+from nerfcli.cli.main import main
+from nerfcli.data.synthetic import write_scene
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA card"))
+
+
+def run_cli(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main([str(argument) for argument in arguments])
+    return status, out.getvalue(), err.getvalue()
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command line in this process. Returns its exit status, standard output and standard error."""
+    return run_cli
+
+
+@pytest.fixture(scope="session")
+def demo_capture(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("captures") / "demo"
+    write_scene(folder, "demo", size=64, views=24, test_views=4)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory, demo_capture):
+    """A finished run of the demo scene. Tests share it, so copy it before changing it."""
+    run = tmp_path_factory.mktemp("runs") / "demo"
+    status, _, errors = run_cli("train", demo_capture, "--out", run, "--max-steps", 600, "--device", "cpu")
+    assert status == 0, errors
+    return run
