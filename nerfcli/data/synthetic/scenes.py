@@ -84,7 +84,7 @@ SCENES: dict[Kind, Scene] = {
             WIRE,
         ),
         _orbit(4, -0.15, 0.85),
-        field_of_view=36,
+        field_of_view=38,
         intruder_at=(0, -0.3, 0.55),
         transparent=True,
     ),

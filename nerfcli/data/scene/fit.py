@@ -214,7 +214,7 @@ def describe_scene(scene: SceneConfig) -> str:
         return " ".join(f"{value:z.{decimals}f}" for value in values or ())
 
     return (
-        f"Scene: {KIND_NAMES[scene.kind]} (kind {scene.kind})\n"
+        f"{KIND_NAMES[scene.kind]} (kind {scene.kind})\n"
         f"Box: center {words(scene.center, decimals)}, radius {scene.radius:.{decimals}f}, "
         f"up {words(scene.up, 3)}, heading {words(scene.heading, 3)}"
     )
