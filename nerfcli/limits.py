@@ -1,6 +1,7 @@
 """Sizes past which input is refused. Each is far above real use; docs/troubleshooting.md lists them."""
 
 FRAMES = 100_000
+POSED_IMAGES = 5_000
 IMAGE_PIXELS = 1 << 28
 RENDER_SIDE = 1 << 15
 RENDER_PIXELS = 1 << 27

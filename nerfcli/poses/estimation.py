@@ -1,0 +1,69 @@
+"""The whole job: pictures out of the source, poses, alignment, and a capture that appears only when complete."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from nerfcli.errors import UserError
+from nerfcli.poses.report import PoseReport, read_report
+from nerfcli.poses.settings import PoseSettings
+from nerfcli.poses.sources import find_source
+
+log = logging.getLogger("nerfcli")
+
+
+def estimate_poses(source: Path, out: Path, settings: PoseSettings | None = None, *, reuse: bool = False) -> PoseReport:
+    """Pose a video or a folder of photographs, into a new capture at `out`.
+
+    With `reuse`, a capture that was made there from the same files is taken as it is.
+    """
+    found = find_source(source)
+    earlier = read_report(out)
+    if reuse and earlier and earlier.fingerprint == found.fingerprint():
+        log.info("Using the poses found earlier, in %s.", out)
+        return earlier
+    _require_vacant(out)
+    _require_pycolmap(source)
+    from nerfcli.poses.stages import build_capture
+
+    with _appearing_whole(out) as folder:
+        report = build_capture(found, folder, out, settings or PoseSettings())
+        report.write(folder)
+    return report
+
+
+def _require_vacant(out: Path) -> None:
+    if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists already, and nothing is overwritten. Remove it, or choose another --out.")
+
+
+def _require_pycolmap(source: Path) -> None:
+    try:
+        import_module("pycolmap")
+    except ImportError as error:
+        raise UserError(
+            f"Finding poses for {source} needs pycolmap ({error}). Install it with: pip install \"nerfcli[poses]\""
+        ) from error
+
+
+@contextmanager
+def _appearing_whole(out: Path) -> Iterator[Path]:
+    """Yield a hidden folder that becomes `out` if the block succeeds."""
+    out = out.resolve()
+    partial = out.with_name(f".{out.name}.{os.getpid()}.partial")
+    try:
+        partial.mkdir(parents=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
+    try:
+        yield partial
+        _require_vacant(out)
+        if out.exists():
+            out.rmdir()
+        partial.rename(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

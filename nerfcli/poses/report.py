@@ -1,0 +1,42 @@
+"""How posing went. It is kept in the capture, where it also marks the folder as finished."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+FILE_NAME = "posing.json"
+
+
+@dataclass(frozen=True)
+class PoseReport:
+    capture: Path
+    images: int
+    posed: int
+    unposed: list[str]
+    points: int
+    reprojection_error: float
+    """The mean, in pixels."""
+    alignment: Literal["reference", "gps"] | None
+    alignment_error: float | None
+    """The root mean square distance of the cameras from their given positions, in the capture's units."""
+    gps_origin: list[float] | None
+    """The latitude, longitude and altitude of the capture's origin."""
+    fingerprint: str
+    """Of the files that were posed."""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.posed} of {self.images} images posed"
+
+    def write(self, folder: Path) -> None:
+        figures = {key: value for key, value in asdict(self).items() if key != "capture"}
+        (folder / FILE_NAME).write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+
+
+def read_report(capture: Path) -> PoseReport | None:
+    """None unless `capture` holds a finished result."""
+    try:
+        return PoseReport(capture, **json.loads((capture / FILE_NAME).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None

@@ -1,0 +1,104 @@
+"""Finding the video or the photographs in what a user names."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nerfcli import limits
+from nerfcli.errors import UserError
+from nerfcli.poses import report
+from nerfcli.poses.settings import FEWEST_IMAGES
+
+_VIDEOS = {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".3gp", ".wmv"}
+_PHOTOGRAPHS = {".jpg", ".jpeg", ".heic", ".heif", ".hif", ".avif", ".png", ".tif", ".tiff", ".webp", ".bmp"}
+_RAW = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
+_POSE_FILE = re.compile(r"transforms.*\.json|poses_bounds\.npy|(cameras|images)\.(bin|txt)", re.IGNORECASE)
+_NOT_PHOTOGRAPHS = re.compile(r"\..*|__MACOSX|@eaDir|(masks?|depths?)(_\d+)?|images_\d+", re.IGNORECASE)
+_MARKS_OF_OUR_OUTPUT = {report.FILE_NAME, "checkpoint.safetensors"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A video, or photographs in the order of their names."""
+
+    folder: Path
+    files: list[Path]
+
+    @property
+    def video(self) -> Path | None:
+        return self.files[0] if is_video(self.files[0]) else None
+
+    def fingerprint(self) -> str:
+        """The same for the same files wherever they have moved, and quick however large they are."""
+        digest = hashlib.sha256()
+        for path in self.files:
+            with path.open("rb") as file:
+                digest.update(b"%d " % path.stat().st_size + file.read(1 << 16))
+        return digest.hexdigest()
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _VIDEOS and not path.is_dir()
+
+
+def needs_poses(data: Path) -> bool:
+    """Whether `data` is a video, or a folder of pictures that has no pose file."""
+    if not data.is_dir():
+        return is_video(data)
+    has_pictures = False
+    for file in _files_under(data):
+        if _POSE_FILE.fullmatch(file.name):
+            return False
+        has_pictures |= file.suffix.lower() in _PHOTOGRAPHS | _VIDEOS | _RAW
+    return has_pictures
+
+
+def find_source(path: Path) -> Source:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Name a video, or a folder of photographs.")
+    if not path.is_dir():
+        if not (is_video(path) and path.is_file()):
+            raise UserError(f"{path} is not a video ({', '.join(sorted(_VIDEOS))}). For photographs, name their folder.")
+        return Source(path.parent, [path])
+    folder = path / "images" if (path / "images").is_dir() else path
+    files = [file for file in _files_under(folder) if file.is_file()]
+    # Photographs come first, because a phone saves a short clip beside each live photograph.
+    photographs, videos, raw = (
+        [file for file in files if file.suffix.lower() in kind] for kind in (_PHOTOGRAPHS, _VIDEOS, _RAW)
+    )
+    if len(photographs) > limits.POSED_IMAGES:
+        raise UserError(f"{folder} has {len(photographs):,} photographs, past the limit of {limits.POSED_IMAGES:,}.")
+    if len(photographs) >= FEWEST_IMAGES:
+        return Source(folder, sorted(photographs, key=lambda file: _natural_order(file.relative_to(folder))))
+    if len(videos) == 1:
+        return Source(folder, videos)
+    if videos:
+        raise UserError(f"{folder} has {len(videos)} videos. Name one of them, such as {min(videos)}.")
+    if raw:
+        raise UserError(f"{folder} has raw files, such as {min(raw).name}. Export them as JPEG, all developed alike.")
+    raise UserError(
+        f"{folder} has {len(photographs)} photographs, but poses need at least {FEWEST_IMAGES}, and 30 or more is usual."
+    )
+
+
+def _files_under(top: Path) -> Iterator[Path]:
+    """Without hidden files, masks, reduced copies, or runs and captures that were written among the photographs."""
+    entries = 0
+    for folder, subfolders, names in os.walk(top):
+        entries += len(subfolders) + len(names)
+        if Path(folder) != top and _MARKS_OF_OUR_OUTPUT & set(names):
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if not _NOT_PHOTOGRAPHS.fullmatch(name)]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
+        if entries > limits.FRAMES:
+            raise UserError(f"{top} holds over {limits.FRAMES:,} files. Name the folder of a single capture.")
+
+
+def _natural_order(name: Path) -> tuple[list[str | int], str]:
+    """Puts IMG_9 before IMG_10, so that neighbours in the list were taken one after the other."""
+    parts = re.split(r"([0-9]+)", name.as_posix().casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name.as_posix()
