@@ -75,7 +75,10 @@ def measure(options: argparse.Namespace, folder: Path) -> list[Figure]:
     world = scene.World(ORIGIN, SCALE)
     cameras = [camera.resized(200, 150) for camera in scene.orbit(60, world)]
     write_capture(folder / "capture", scene, world, cameras)
-    run, budget = folder / "run", ("--max-steps", options.steps) if options.steps else ("--max-seconds", options.seconds)
+    run, budget = (
+        folder / "run",
+        ("--max-steps", options.steps) if options.steps else ("--max-seconds", options.seconds),
+    )
     nerfcli("train", folder / "capture", "--out", run, "--resume", *budget)
 
     started = time.perf_counter()
@@ -93,7 +96,9 @@ def measure(options: argparse.Namespace, folder: Path) -> list[Figure]:
         Figure("Mesh: error of volume, %", abs(local.volume / TRUE_VOLUME - 1) * 100, 10, 2),
     ]
     if options.memory is not None:
-        report, peak = nerfcli("export", "mesh", options.memory or run, "--out", folder / "fine.ply", "--resolution", 1024)
+        report, peak = nerfcli(
+            "export", "mesh", options.memory or run, "--out", folder / "fine.ply", "--resolution", 1024
+        )
         figures.append(Figure(f"GiB for 1,024 cells, {report['faces']:,} faces", peak, 4, 4))
     return figures
 
@@ -103,8 +108,12 @@ def main() -> int:
     parser.add_argument("shared", type=Path, nargs="?", default=Path("../shared"), help="holds captures/scene.py")
     parser.add_argument("--seconds", type=float, default=60, help="how long to train")
     parser.add_argument("--steps", type=int, help="train for this many steps instead")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the files here, and reuse a run that is there")
-    parser.add_argument("--memory", nargs="?", const="", metavar="RUN", help="also mesh the spheres, or RUN, at 1,024 cells")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="keep the files here, and reuse a run that is there"
+    )
+    parser.add_argument(
+        "--memory", nargs="?", const="", metavar="RUN", help="also mesh the spheres, or RUN, at 1,024 cells"
+    )
     options = parser.parse_args()
     if not (options.shared / "captures" / "scene.py").is_file():
         parser.error(f"{options.shared} has no captures/scene.py. Name the folder that does.")

@@ -59,12 +59,20 @@ def _unpinched(mesh: Mesh) -> Mesh:
         around[int(faces[face, corner])].append((face, corner))
     for vertex, corners in around.items():
         for fan in _loops([(face, int(faces[face, k - 2]), int(faces[face, k - 1])) for face, k in corners]):
-            # Each copy moves a little, or a reader of STL would join them again.
-            added.append(0.98 * mesh.vertices[vertex] + 0.02 * mesh.vertices[mesh.faces[fan]].mean((0, 1)))
+            added.append(mesh.vertices[vertex])
             faces[fan] = np.where(faces[fan] == vertex, len(mesh.vertices) + len(added) - 1, faces[fan])
     parted = Mesh(np.vstack([mesh.vertices, *added]), faces)
     pieces = parted.pieces()
     return parted.select(np.bincount(pieces)[pieces] > 2)
+
+
+def _distinct(mesh: Mesh) -> Mesh:
+    """Move vertices that coincide a little way into their own faces, or a reader of STL would join them."""
+    _, place, sharing = np.unique(mesh.vertices, axis=0, return_inverse=True, return_counts=True)
+    face, corner = np.nonzero((sharing[place] > 1)[mesh.faces])
+    vertex, moved = mesh.faces[face, corner], mesh.vertices.copy()
+    np.add.at(moved, vertex, 0.005 * (mesh.vertices[mesh.faces[face]].mean(1) - mesh.vertices[vertex]))
+    return Mesh(moved, mesh.faces)
 
 
 def simplified(mesh: Mesh, faces: int) -> Mesh:
@@ -76,5 +84,5 @@ def simplified(mesh: Mesh, faces: int) -> Mesh:
         fewer = _unpinched(Mesh((vertices * size + low).astype(np.float32), triangles.astype(np.int32)))
         if not 0 < len(fewer.faces) < len(mesh.faces):
             break
-        mesh = fewer
+        mesh = _distinct(fewer)
     return mesh

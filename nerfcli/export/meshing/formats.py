@@ -108,6 +108,7 @@ def _write_glb(file: BinaryIO, model: Model) -> None:
         document["materials"] = [{"pbrMetallicRoughness": {"baseColorTexture": {"index": 0}, "metallicFactor": 0}}]
         document["textures"], document["images"] = [{"source": 0}], [{"bufferView": 4, "mimeType": "image/png"}]
     else:
+        # No material is named, since some readers drop the vertex colours of a mesh that has one.
         levels = np.arange(256, dtype=np.float32) / 255  # glTF's vertex colours are linear
         linear = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4).clip(max=1)
         arrays["COLOR_0"], faces, pictures = linear[model.colors], model.faces, []

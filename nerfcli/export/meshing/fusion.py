@@ -83,7 +83,9 @@ def blend_colors(views: list[View], points: Tensor, normals: Tensor, band: float
             cosine = torch.einsum("pi,pi->p", toward, normals[part]).clamp_(min=0)
             miss = clearance.div_(band).square_()
             visible = framed & (miss < 16) & (cosine > 0)
-            weight = cosine.square_().square_().add_(1e-4).mul_(facing + 0.02).div_(miss.add_(1).square_()).mul_(visible)
+            weight = (
+                cosine.square_().square_().add_(1e-4).mul_(facing + 0.02).div_(miss.add_(1).square_()).mul_(visible)
+            )
             total[:, part].addcmul_(look_up(color, places), weight)
             weights[part] += weight
             seen[part] |= visible

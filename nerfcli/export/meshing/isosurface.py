@@ -74,7 +74,7 @@ def trace(
 
     Places are [P, 3] shares of a box's sides, which hold `cells` cells. `signed` runs from -1 inside to 1 outside, and
     is asked once at most for the middle of each cell. The box's walls close what they cut, at shares of exactly 0 and
-    1, so the mesh is closed unless `reach` ends it, that many cells from the nearest seed.
+    1, so the mesh is closed unless `reach` ends it, about that many cells from the nearest seed.
     """
     shape = cells + 2 + TILE  # a layer of empty space surrounds the box
     volume, visited = _SparseVolume(shape, np.float32), _SparseVolume(shape // TILE, np.bool_)

@@ -30,7 +30,9 @@ GAP = 1 / 12  # of the subject's size: how far the surface is followed into what
 
 def _no_surface(pipeline: Pipeline, settings: SurfaceSettings) -> UserError:
     if settings.box is None:
-        return UserError("The field has no surface that the cameras see. Train it for longer, and check `nerfcli eval`.")
+        return UserError(
+            "The field has no surface that the cameras see. Train it for longer, and check `nerfcli eval`."
+        )
     matrix = field_to_capture(pipeline)
     reach = np.abs(matrix[:3, :3]).sum(1)
     corners = " ".join(f"{value:.9g}" for value in (*(matrix[:3, 3] - reach), *(matrix[:3, 3] + reach)))
@@ -131,7 +133,14 @@ class Subject:
             distance = 2 * threshold / (threshold + self.pipeline.density(points).to(points)) - 1
             return distance.minimum(fused(points) + 0.9) if fused else distance
 
-        return self._tidied(self._trace(signed, None, solid))
+        mesh = self._trace(signed, None, solid)
+        if not len(mesh.faces):
+            scale = self.pipeline.frame.scale
+            raise UserError(
+                f"No visible surface has a density of {threshold / scale:.4g}. "
+                f"Give a --threshold near {self.usual_density() / 2 / scale:.3g}."
+            )
+        return self._tidied(mesh)
 
     def colors(self, points: np.ndarray, normals: np.ndarray, slack: float = 0) -> np.ndarray:
         """[P, 3] uint8, for points within `slack` of the surface. Unseen points take after the nearest seen ones."""

@@ -72,7 +72,9 @@ def _window(cameras: Cameras, camera: int, region: Region, distance: float) -> W
     uv = lattice([steps + 1] * 2, region.low).view(-1, 2)
     through = uv[region.exit(*cameras.rays(camera, uv)) > 0]
     projected, framed = cameras.project(camera, region.at(lattice([7] * 3, region.low).view(-1, 3)))
-    covered = projected[framed] if framed.all() else torch.cat([projected[framed], through - 1 / steps, through + 1 / steps])
+    covered = (
+        projected[framed] if framed.all() else torch.cat([projected[framed], through - 1 / steps, through + 1 / steps])
+    )
     if not len(covered):
         return None
     low, high = torch.aminmax(covered.clamp(0, 1), dim=0)
@@ -90,7 +92,7 @@ def _cast(pipeline: Pipeline, window: Window, region: Region, width: int, height
     cast = far.nonzero()[:, 0]
     depth, color = torch.full_like(far, NOTHING), torch.zeros_like(directions)
     if len(cast):
-        seen = pipeline.render_rays(Rays(origins[cast], directions[cast], far=far[cast]))
+        seen = pipeline.render_rays(Rays(origins.expand_as(directions), directions, far=far)[cast])
         depth[cast] = torch.where(seen.surface > 0, seen.surface, NOTHING).to(depth)
         color[cast] = (seen.color / seen.opacity.clamp(min=1e-3)[:, None]).to(color)
     return directions.reshape(height, width, 3), depth.view(height, width), color.view(height, width, 3)
@@ -101,7 +103,7 @@ def survey(pipeline: Pipeline, region: Region) -> dict[int, Tensor]:
     cameras, splits = pipeline.cameras, pipeline.catalog.splits
     trained = [index for index, split in enumerate(splits) if split == "train"]
     order = [trained[index] for index in _spread(cameras.poses[trained], SURVEY_VIEWS)]
-    side = min(int(math.sqrt(SURVEY_RAYS / len(order))), 96)
+    side = min(int(math.sqrt(SURVEY_RAYS / len(order))), 96, int(cameras.sizes.max()))
     found = {}
     for camera in tqdm(order, "Finding the subject", unit="view", disable=None, leave=False):
         if window := _window(cameras, camera, region, 0):
@@ -116,7 +118,9 @@ def survey(pipeline: Pipeline, region: Region) -> dict[int, Tensor]:
 def choose_windows(cameras: Cameras, region: Region, found: dict[int, Tensor]) -> list[Window]:
     """Enough of the surveyed cameras that a usual point of the surface is in VIEWS_OF_A_POINT of them."""
     cells = region.cells(24)
-    seen = [(region.shares(points) * cells).long() @ cells.new_tensor([1 << 20, 1 << 10, 1]) for points in found.values()]
+    seen = [
+        (region.shares(points) * cells).long() @ cells.new_tensor([1 << 20, 1 << 10, 1]) for points in found.values()
+    ]
     seen = [keys.unique() for keys in seen]
     share = sum(map(len, seen)) / len(seen) / len(torch.cat(seen).unique())
     windows = []

@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+import trimesh
+
+from nerfcli.cli import export_mesh
+from tests.export.solids import RADIUS, ball, pipeline_of, to_field
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("mesh --out mesh.fbx", ".ply or .obj or .glb or .stl"),
+        ("points --out points.obj", "must end in .ply"),
+        ("mesh --out folder.ply", "is a folder"),
+        ("points --out file/points.ply", "Cannot write"),
+        ("mesh --out folder.obj --texture 64", "folder.mtl is a folder"),
+        ("mesh --out mesh.ply --resolution 0", "--resolution"),
+        ("mesh --out mesh.ply --resolution 100000", "2048"),
+        ("mesh --out mesh.ply --box 0 0 0 1 -1 1", "along y"),
+        ("mesh --out mesh.ply --box 0 0 0 1 nan 1", "--box"),
+        ("mesh --out mesh.stl --texture 512", "--texture needs"),
+        ("mesh --out mesh.glb --texture 100000", "8192"),
+        ("mesh --out mesh.glb --texture 512 --faces 2000000", "--faces"),
+        ("mesh --out mesh.ply --faces 0", "--faces"),
+        ("mesh --out mesh.ply --size -1", "--size"),
+        ("mesh --out mesh.ply --threshold 5", "--method density"),
+        ("points --out points.ply --count 0", "--count"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_run_is_opened(cli, tmp_path, monkeypatch, line, named):
+    monkeypatch.chdir(tmp_path)
+    for name in ("folder.ply", "folder.mtl"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "file").touch()
+    command, *options = line.split()
+    status, out, errors = cli("export", command, "no-such-run", *options)
+    assert (status, out) == (2, "") and named in errors and "no-such-run" not in errors
+
+
+def test_the_printed_offset_puts_an_stl_back_in_place(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(export_mesh, "open_run", lambda options: pipeline_of(ball))
+    status, out, _ = cli("export", "mesh", "run", "--out", tmp_path / "ball.stl", "--resolution", 32)
+    assert status == 0 and "Watertight: yes" in out
+    offset = np.array(out.partition("Offset:")[2].split()[:3], float)
+    points = to_field(trimesh.load_mesh(tmp_path / "ball.stl").vertices + offset)
+    np.testing.assert_allclose(np.linalg.norm(points, axis=1), RADIUS, atol=0.015)
+
+
+def test_a_trained_run_gives_a_mesh_and_points_on_it(cli, trained_run, tmp_path):
+    reports = {}
+    for command in ("mesh", "points"):
+        options = ("--out", tmp_path / "new" / f"{command}.ply", "--resolution", 48, "--json")
+        status, out, errors = cli("export", command, trained_run, *options, *["--count", 3000] * (command == "points"))
+        assert status == 0, errors
+        reports[command] = json.loads(out)
+    mesh, cloud = (trimesh.load(report["files"][0], process=False) for report in reports.values())
+    assert len(mesh.faces) == reports["mesh"]["faces"] > 1000 and len(cloud.vertices) == 3000
+    assert mesh.kdtree.query(cloud.vertices)[0].max() < reports["mesh"]["cell_size"]
+    assert mesh.visual.vertex_colors[:, :3].std(0).min() > 15
