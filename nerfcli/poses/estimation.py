@@ -46,7 +46,7 @@ def _require_pycolmap(source: Path) -> None:
         import_module("pycolmap")
     except ImportError as error:
         raise UserError(
-            f"Finding poses for {source} needs pycolmap ({error}). Install it with: pip install \"nerfcli[poses]\""
+            f'Finding poses for {source} needs pycolmap ({error}). Install it with: pip install "nerfcli[poses]"'
         ) from error
 
 

@@ -61,7 +61,9 @@ def find_source(path: Path) -> Source:
         raise UserError(f"{path} does not exist. Name a video, or a folder of photographs.")
     if not path.is_dir():
         if not (is_video(path) and path.is_file()):
-            raise UserError(f"{path} is not a video ({', '.join(sorted(_VIDEOS))}). For photographs, name their folder.")
+            raise UserError(
+                f"{path} is not a video ({', '.join(sorted(_VIDEOS))}). For photographs, name their folder."
+            )
         return Source(path.parent, [path])
     folder = path / "images" if (path / "images").is_dir() else path
     files = [file for file in _files_under(folder) if file.is_file()]

@@ -1,0 +1,94 @@
+"""Giving the poses a real scale and orientation, from known positions of the cameras."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pycolmap
+
+from nerfcli.errors import UserError
+from nerfcli.poses.pictures import Picture
+from nerfcli.poses.reference import Row, positions_of
+from nerfcli.poses.similarity import Similarity, fit_robustly, spreads
+
+log = logging.getLogger("nerfcli")
+
+_FEWEST = 3
+_THINNEST = 0.01
+# The positions must spread this many times their error across their main direction, or the turn about it is a guess.
+_SPREAD_OVER_ERROR = 2
+_NOTABLE_ERROR = 0.05
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Where some of the cameras really were."""
+
+    kind: Literal["reference", "gps"]
+    label: str
+    positions: dict[str, np.ndarray]
+    gps_origin: list[float] | None = None
+
+
+class Unalignable(Exception):
+    """Says why the anchors cannot fix the scale and the orientation."""
+
+
+def reference_anchors(pictures: list[Picture], rows: list[Row], path: Path) -> Anchors:
+    positions = positions_of(pictures, rows, path)
+    if len(positions) < _FEWEST:
+        raise UserError(
+            f"{path} gives positions for {len(positions)} of the images, but {_FEWEST} are needed. "
+            f"Use the images' names, such as {pictures[0].original}."
+        )
+    if _in_a_line(np.stack(list(positions.values()))):
+        raise UserError(f"The positions in {path} lie in a line, which leaves the turn about it open. Add one off it.")
+    return Anchors("reference", str(path), positions)
+
+
+def gps_anchors(pictures: list[Picture]) -> Anchors | None:
+    """In metres east, north and up from the middle one of the tags."""
+    tagged = {picture.name: picture.gps for picture in pictures if picture.gps}
+    if not tagged:
+        return None
+    places = np.array(list(tagged.values()))
+    origin = np.quantile(places, 0.5, axis=0, method="nearest").tolist()
+    metres = pycolmap.GPSTransform(pycolmap.GPSTransformEllipsoid.WGS84).ellipsoid_to_enu(places, *origin)
+    return Anchors("gps", "the GPS tags", dict(zip(tagged, np.asarray(metres), strict=True)), origin)
+
+
+def align(centres: dict[str, np.ndarray], anchors: Anchors) -> tuple[Similarity, float]:
+    """The similarity that takes the posed cameras' `centres` to the anchors, and the root mean square of what is left."""
+    names = [name for name in anchors.positions if name in centres]
+    if len(names) < _FEWEST:
+        raise Unalignable(f"only {len(names)} posed images have a position, and {_FEWEST} are needed")
+    source, target = (np.stack([places[name] for name in names]) for places in (centres, anchors.positions))
+    similarity, agree, error = _fit(source, target)
+    if _in_a_line(target[agree]):
+        raise Unalignable("the positions lie in a line, or at one spot")
+    length, width, _ = spreads(target[agree])
+    if error > _NOTABLE_ERROR * length and _fit(source, target * [1, 1, -1])[2] < error / 5:
+        raise Unalignable("the positions are a mirror image of the cameras; are two of the axes swapped?")
+    if width < _SPREAD_OVER_ERROR * error:
+        raise Unalignable(f"the positions miss the cameras by {error:.3g}, too much for a spread of {width:.3g}")
+    if not agree.all():
+        strays = [name for name, agrees in zip(names, agree, strict=True) if not agrees]
+        log.warning("%d positions disagree with the rest and are ignored, such as that of %s.", len(strays), strays[0])
+    if error > _NOTABLE_ERROR * length:
+        log.warning(
+            "The positions miss the cameras by %.0f%% of their spread, so the scale is rough.", 100 * error / length
+        )
+    return similarity, error
+
+
+def _fit(source: np.ndarray, target: np.ndarray) -> tuple[Similarity, np.ndarray, float]:
+    similarity, agree = fit_robustly(source, target)
+    return similarity, agree, float(np.sqrt(np.square(similarity.misses(source, target)[agree]).mean()))
+
+
+def _in_a_line(points: np.ndarray) -> bool:
+    # From the centred points, so that one position far from the origin, many times over, has no spread at all.
+    length, width, _ = spreads(points - points[0])
+    return bool(width <= _THINNEST * length)
