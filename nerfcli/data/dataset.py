@@ -1,0 +1,182 @@
+"""The training images in memory: all of them, or as many as fit, taking turns."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from nerfcli.config import DataConfig
+from nerfcli.data.capture import Capture
+from nerfcli.data.images import Pixels, optional_layers, read_compact
+from nerfcli.data.memory import GIB, default_budget
+from nerfcli.data.pixel_store import PixelStore, bytes_per_pixel
+from nerfcli.errors import UserError
+
+log = logging.getLogger("nerfcli")
+
+LONGEST_SIDE = 2000
+DECODED_AT_ONCE = 64_000_000  # pixels on disk over all threads, each of which takes about 12 bytes meanwhile
+PIXELS_PER_TURN = 2_000_000  # on disk; decoding them takes a few percent of the time between two turns
+LEAST_COST = 125_000  # opening a file, however small, takes as long as decoding this many pixels
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def scaled_size(size: tuple[int, int], downscale: float) -> tuple[int, int]:
+    """Each side divided by `downscale`, rounded half up."""
+    width, height = (max(1, math.floor(side / downscale + 0.5)) for side in size)
+    return width, height
+
+
+def default_downscale(capture: Capture) -> int:
+    """The smallest whole number that brings every side to 2,000 pixels or fewer."""
+    return 2 * int(capture.cameras.sizes.max()) // (2 * LONGEST_SIDE + 1) + 1
+
+
+def _spread(indices: list[int]) -> list[int]:
+    """An order in which any stretch is spread evenly over the capture, so the images in memory see all the scene."""
+    return [indices[place] for place in sorted(range(len(indices)), key=lambda place: place * GOLDEN % 1)]
+
+
+class _Load(NamedTuple):
+    index: int
+    start: int
+    least_alpha: Future[int]
+
+
+class Dataset:
+    """The frames `indices` of a capture, by default its training split, on the CPU at about a byte a channel.
+
+    Each image in memory has a slot. If the frames do not all fit in `config.memory_gb`, call `rotate` now and then.
+    """
+
+    indices: Tensor  # int64 [slots]: the index in the capture of the frame that each slot holds now
+    sizes: Tensor  # int64 [slots, 2]: its width and height, after downscaling
+    transparent: bool  # whether the images show empty space
+    has_ignored: bool
+    has_depth: bool
+
+    def __init__(
+        self,
+        capture: Capture,
+        indices: Sequence[int] | Tensor | None = None,
+        config: DataConfig | None = None,
+        downscale: float = 1,
+    ) -> None:
+        self._capture, self._config = capture, config or DataConfig()
+        frames = capture.indices("train") if indices is None else [int(index) for index in indices]
+        if not frames:
+            raise UserError(f"{capture.source} has no frames to train on. Add some, or pass --data.test-every 0.")
+        on_disk = capture.cameras.sizes.tolist()
+        self._size = {index: scaled_size(on_disk[index], downscale) for index in frames}
+        self._cost = {index: max(math.prod(on_disk[index]), LEAST_COST) for index in frames}
+        each = (optional_layers(capture, index, self._config) for index in frames)
+        alpha, self.has_ignored, self.has_depth = map(any, zip(*each, strict=True))
+
+        frames, slots, lengths = self._share_out(frames, bytes_per_pixel(alpha, self.has_ignored, self.has_depth))
+        *starts, total = accumulate(lengths, initial=0)
+        self._store = PixelStore(total, alpha, self.has_ignored, self.has_depth)
+        self.indices = torch.tensor(frames[:slots])
+        self.sizes = torch.tensor([self._size[index] for index in frames[:slots]])
+        self._starts = torch.tensor(starts[:slots])
+
+        threads = max(1, min(torch.get_num_threads(), DECODED_AT_ONCE // max(self._cost.values())))
+        self._loaders = ThreadPoolExecutor(threads, "nerfcli-images")
+        loading = self._loaders.map(self._load, frames[:slots], starts)
+        self._least_alpha = min(tqdm(loading, "Loading images", slots, leave=False, disable=None, delay=2))
+        self.transparent = self._least_alpha < 128
+        self._require_used_pixels(slots == len(frames))
+
+        self._waiting = deque(frames[slots:])
+        self._loads: deque[_Load] = deque()
+        self._credit = self._swaps = 0
+        for start in starts[slots:]:
+            self._begin_load(start)
+
+    def _share_out(self, frames: list[int], pixel_bytes: int) -> tuple[list[int], int, list[int]]:
+        """The frames in the order of their turns, the number of slots, and the pixels of each place in the store.
+
+        Places beyond the slots are spare: the next images are decoded into them while training reads the others.
+        """
+        budget = default_budget() if self._config.memory_gb is None else int(self._config.memory_gb * GIB)
+        lengths = [math.prod(self._size[index]) for index in frames]
+        need, largest = sum(lengths) * pixel_bytes, max(lengths) * pixel_bytes
+        if need <= budget:
+            return frames, len(frames), lengths
+        places = budget // largest
+        if places < 2:
+            raise UserError(
+                f"The images get {budget / GIB:.3g} GiB of memory, but need at least "
+                f"{1.01 * min(2 * largest, need) / GIB:.3g}. Raise --data.memory-gb, or use --downscale."
+            )
+        spare = max(1, min(places // 4, 2 * PIXELS_PER_TURN // min(self._cost.values())))
+        log.info(
+            "The %d images need %.3g GiB and get %.3g (--data.memory-gb), so they take turns, %d at a time.",
+            *(len(frames), need / GIB, budget / GIB, places - spare),
+        )
+        return _spread(frames), places - spare, [max(lengths)] * places
+
+    def _load(self, index: int, start: int) -> int:
+        """Decode a frame into the store, and give its least alpha."""
+        layers = read_compact(self._capture, index, self._size[index], self._config)
+        self._store.write(start, layers)
+        return int(layers.color[..., 3].min()) if layers.color.shape[2] == 4 else 255
+
+    def _require_used_pixels(self, all_loaded: bool) -> None:
+        if all_loaded and self._store.ignored is not None and self._store.ignored.all():
+            raise UserError(
+                f"The masks of {self._capture.source} leave out every pixel. Make the parts to train on white."
+            )
+
+    def _begin_load(self, start: int) -> None:
+        if self._waiting:
+            index = self._waiting.popleft()
+            self._loads.append(_Load(index, start, self._loaders.submit(self._load, index, start)))
+
+    def read(self, slot: Tensor, x: Tensor, y: Tensor) -> Pixels:
+        """The pixels in column `x` and row `y` of the images in `slot`. The three broadcast together."""
+        places = y * self.sizes[slot, 0] + x + self._starts[slot]
+        return self._store.read(places, with_alpha=self._least_alpha < 255)
+
+    def image(self, slot: int) -> Tensor:
+        """uint8 [H, W, 3], or [H, W, 4] multiplied by its alpha. It is a view, which holds until the next `rotate`."""
+        (width, height), start = self.sizes[slot].tolist(), int(self._starts[slot])
+        return torch.from_numpy(self._store.color[start : start + width * height]).view(height, width, -1)
+
+    def rotate(self, wait: bool = True) -> None:
+        """Replace the images that have been in memory longest by the next few. If all are in memory, do nothing.
+
+        With `wait`, what is in memory depends only on the number of calls. Without, it never waits for the disk.
+        """
+        self._credit += PIXELS_PER_TURN
+        for _ in range(len(self._loads)):
+            load = self._loads[0]
+            if self._credit < self._cost[load.index]:
+                return
+            if not (wait or load.least_alpha.done()):
+                self._credit = self._cost[load.index]
+                return
+            self._credit -= self._cost[load.index]
+            self._begin_load(self._swap_in(self._loads.popleft()))
+        self._credit = 0
+
+    def _swap_in(self, load: _Load) -> int:
+        """Give a loaded image the oldest slot. Returns the place in the store that is now spare."""
+        try:
+            self._least_alpha = min(self._least_alpha, load.least_alpha.result())
+        except UserError as error:  # one bad file must not end a run that is hours old
+            log.warning("%s Training goes on without it.", error)
+            return load.start
+        slot = self._swaps % len(self.indices)
+        self._swaps += 1
+        self._waiting.append(int(self.indices[slot]))
+        freed = int(self._starts[slot])
+        self.indices[slot], self._starts[slot] = load.index, load.start
+        self.sizes[slot] = torch.tensor(self._size[load.index])
+        return freed

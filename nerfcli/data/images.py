@@ -1,0 +1,148 @@
+"""A frame's photograph with its masks and depth, at any size."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from nerfcli.config import DataConfig
+from nerfcli.data.capture import Capture, FrameFiles
+from nerfcli.data.image_files import read_color, read_depth, read_grey, read_header, read_mask, turned
+from nerfcli.data.resizing import area_average, nearest
+from nerfcli.errors import UserError
+from nerfcli.geometry.rays import Crop
+
+ASPECT_TOLERANCE = 0.02
+
+
+@dataclass
+class Pixels:
+    """Pixels of any leading shape. A part that the capture lacks is None."""
+
+    color: Tensor  # float [..., 3] from 0 to 1, multiplied by alpha
+    alpha: Tensor | None = None  # float [...]; 0 is empty space
+    used: Tensor | None = None  # bool [...]; False is left out of training and scoring
+    depth: Tensor | None = None  # float [...] along the camera's axis, in the capture's units; 0 is unknown
+
+
+@dataclass
+class Layers:
+    """A whole frame, in as few bytes as it takes."""
+
+    color: np.ndarray  # uint8 [H, W, 3], or [H, W, 4] with alpha
+    ignored: np.ndarray | None  # bool [H, W]
+    depth: np.ndarray | None  # float32 [H, W]
+
+
+def optional_layers(capture: Capture, index: int, config: DataConfig) -> tuple[bool, bool, bool]:
+    """Whether a frame has alpha, ignored pixels and depth, told without decoding it."""
+    files = capture.files[index]
+    alpha = bool(files.alpha or capture.transparent_colors or read_header(files.image).has_alpha)
+    return (
+        bool(files.empty_mask or (alpha and config.alpha == "empty")),
+        bool(files.ignore_mask or files.dynamic_mask or (alpha and config.alpha == "ignore")),
+        bool(files.depth),
+    )
+
+
+def _same_aspect(shape: tuple[int, ...], size: tuple[int, int]) -> bool:
+    """A small copy's sides were rounded, so each may be a pixel out."""
+    height, width = shape[:2]
+    return abs(width * size[1] - height * size[0]) <= max(ASPECT_TOLERANCE * width * size[1], *size)
+
+
+def _aligned(values: np.ndarray, path: Path, files: FrameFiles, size: tuple[int, int]) -> np.ndarray:
+    """A mask or depth image the same way up as its photograph, whose size is `size`."""
+    if files.apply_exif and not _same_aspect(values.shape, size):
+        values = turned(values, read_header(files.image).orientation)
+    if not _same_aspect(values.shape, size):
+        raise UserError(
+            f"{path} is {values.shape[1]}x{values.shape[0]}, which is another shape than its photograph's "
+            f"{size[0]}x{size[1]}. Make it again from {files.image}."
+        )
+    return values
+
+
+def _read_layers(capture: Capture, index: int, config: DataConfig) -> Layers:
+    """At the size on disk, with alpha not multiplied in. The depth keeps its own size."""
+    files, size = capture.files[index], capture.cameras.size(index)
+
+    def fitted(values: np.ndarray, path: Path) -> np.ndarray:
+        values = _aligned(values, path, files, size)
+        return values if values.shape == size[::-1] else nearest(values, size, Crop(0, 0, *size))
+
+    color = turned(read_color(files.image), read_header(files.image).orientation if files.apply_exif else 1)
+    if color.shape[:2] != size[::-1]:
+        raise UserError(
+            f"{files.image} is {color.shape[1]}x{color.shape[0]}, but its camera is {size[0]}x{size[1]}. "
+            "If the file has just changed, start again."
+        )
+    rgb, alpha = color[..., :3], color[..., 3] if color.shape[2] == 4 else None
+    if files.alpha:
+        alpha = fitted(read_color(files.alpha)[..., 0], files.alpha)
+    for grey in capture.transparent_colors:
+        alpha = np.where((rgb == grey).all(-1), 0, np.uint8(255) if alpha is None else alpha)
+
+    ignored = []
+    if alpha is not None and config.alpha == "ignore":
+        ignored, alpha = [alpha < 128], None
+    if files.ignore_mask:
+        ignored.append(~fitted(read_mask(files.ignore_mask), files.ignore_mask))
+    if files.dynamic_mask:
+        ignored.append(fitted(read_grey(files.dynamic_mask) > 0, files.dynamic_mask))
+    if files.empty_mask:
+        filled = fitted(read_mask(files.empty_mask), files.empty_mask)
+        alpha = filled * (np.uint8(255) if alpha is None else alpha)
+    if alpha is None or alpha.base is not color:
+        color = rgb if alpha is None else np.dstack([rgb, alpha])
+
+    depth = files.depth and _aligned(read_depth(files.depth), files.depth, files, size) * np.float32(
+        capture.depth_scale
+    )
+    return Layers(color, np.logical_or.reduce(ignored) if ignored else None, depth)
+
+
+def _resized_ignored(ignored: np.ndarray, size: tuple[int, int], crop: Crop) -> np.ndarray:
+    """A pixel that covers any of an ignored one is ignored too, or an intruder would leave its outline."""
+    return ignored if ignored.shape == size[::-1] == crop[:1:-1] else area_average(ignored, size, crop) > 0
+
+
+def read_photograph(
+    capture: Capture, index: int, size: tuple[int, int], config: DataConfig, crop: Crop | None = None
+) -> Pixels:
+    """A frame area-averaged to `size` (width, height), or a crop of that, without rounding to bytes."""
+    layers, crop = _read_layers(capture, index, config), crop or Crop(0, 0, *size)
+    color, alpha = layers.color[..., :3], None
+    if layers.color.shape[2] == 4:
+        color = color * (layers.color[..., 3:] / np.float32(255))
+        # Averaging what is missing keeps opaque parts at exactly 1.
+        alpha = 1 - area_average(255 - layers.color[..., 3], size, crop) / 255
+    used = None if layers.ignored is None else ~_resized_ignored(layers.ignored, size, crop)
+    depth = None if layers.depth is None else nearest(layers.depth, size, crop)
+    rest = (None if part is None else torch.from_numpy(part) for part in (alpha, used, depth))
+    return Pixels(torch.from_numpy(area_average(color, size, crop) / 255), *rest)
+
+
+def read_compact(capture: Capture, index: int, size: tuple[int, int], config: DataConfig) -> Layers:
+    """What `read_photograph` gives, to the nearest byte and several times sooner."""
+    layers, whole = _read_layers(capture, index, config), Crop(0, 0, *size)
+    color = layers.color
+    height, width, channels = color.shape
+    if channels == 4:
+        color = np.asarray(Image.fromarray(color).convert("RGBa"))
+    if (width, height) != size:
+        if width % size[0] == 0 and height % size[1] == 0:
+            image = Image.frombytes(
+                "RGBa" if channels == 4 else "RGB", (width, height), np.ascontiguousarray(color).data
+            )
+            color = np.asarray(image.reduce((width // size[0], height // size[1])))
+        else:
+            color = np.rint(area_average(color, size, whole)).astype(np.uint8)
+    return Layers(
+        color,
+        None if layers.ignored is None else _resized_ignored(layers.ignored, size, whole),
+        None if layers.depth is None else nearest(layers.depth, size, whole),
+    )
