@@ -6,6 +6,7 @@ import types
 from dataclasses import dataclass, fields
 from dataclasses import field as default
 from functools import cache
+from numbers import Real
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
 from nerfcli.errors import UserError
@@ -37,25 +38,27 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     if origin is Annotated:
         value, allowed = _checked(name, value, arguments[0]), arguments[1]
         nearest = min(max(value, allowed.low), allowed.high)
-        rule = f"from {allowed.low:g} to {allowed.high:g}"
+        rule = f"from {allowed.low:.12g} to {allowed.high:.12g}"
         if allowed.multiple_of:
             nearest = round(nearest / allowed.multiple_of) * allowed.multiple_of
             rule = f"a multiple of {allowed.multiple_of} {rule}"
         if nearest != value:
-            raise UserError(f"{name} is {value!s:.40}, but must be {rule}. The nearest valid value is {nearest:g}.")
+            raise UserError(f"{name} is {value!s:.40}, but must be {rule}. The nearest valid value is {nearest:.12g}.")
         return value
     if origin is Literal:
         if value in arguments and not isinstance(value, bool):
             return arguments[arguments.index(value)]
         choices = [str(choice) for choice in arguments]
         nearest = difflib.get_close_matches(str(value)[:40], choices, n=1, cutoff=0)[0]
+        if isinstance(value, int | float) and isinstance(arguments[0], int):
+            nearest = min(arguments, key=lambda choice: abs(choice - value))
         raise UserError(f"{name} is {value!r:.40}, but must be one of {', '.join(choices)}. Did you mean {nearest}?")
     if origin is tuple:
         if not isinstance(value, list | tuple) or len(value) != len(arguments):
             raise UserError(f"{name} is {value!r:.40}, but must be a list of {len(arguments)} numbers.")
         return tuple(_checked(name, *pair) for pair in zip(value, arguments, strict=True))
     if kind in (int, float):
-        is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+        is_number = isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e300
         if is_number and (kind is float or value == math.floor(value)):
             return kind(value)
     elif isinstance(value, kind):

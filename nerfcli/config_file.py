@@ -45,6 +45,8 @@ def changes_in(source: ConfigSource) -> Changes:
         return {key: value for key, value in flattened(source).items() if value != defaults[key]}
     if isinstance(source, Mapping):
         return dict(_dictionary_changes(source, ""))
+    if not isinstance(source, str | os.PathLike):
+        raise UserError(f"The config is {source!r:.80}, but must be a Config, a dictionary, a preset's name or a file.")
     if isinstance(source, str) and source in presets():
         return _yaml_changes((resources.files("nerfcli") / "configs" / f"{source}.yaml").read_bytes(), source)
     return _yaml_changes(_file_bytes(Path(source)), os.fspath(source))
@@ -87,6 +89,10 @@ def to_yaml(config: Config) -> str:
     return yaml.dump(asdict(config), Dumper=Dumper, sort_keys=False)
 
 
+def flag_of(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
 def presets() -> list[str]:
     files = (resources.files("nerfcli") / "configs").iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
@@ -95,11 +101,7 @@ def presets() -> list[str]:
 @cache
 def key_kinds() -> dict[str, type]:
     """Each dotted key, and which of bool, int, float, str and tuple its values are."""
-    kinds = {}
-    for name, annotation in key_types(Config).items():
-        inner = key_types(annotation) if name in _sections() else {"": annotation}
-        kinds |= {f"{name}.{key}".rstrip("."): _plain_kind(kind) for key, kind in inner.items()}
-    return kinds
+    return {key: _plain_kind(annotation) for key, annotation in _annotations().items()}
 
 
 def nearest_name(name: str, names: list[str]) -> str:
@@ -123,10 +125,10 @@ def value_from_text(key: str, text: str | list[str]) -> Any:
     kind = key_kinds()[key]
     if isinstance(text, list):
         return checked(key, [_number(word) for word in text])
+    if text.lower() in ("none", "null", "auto") and _may_be_automatic(key):
+        return None
     if kind is str:
         return checked(key, text)
-    if text.lower() in ("none", "null", "auto"):
-        return checked(key, None)
     if kind is tuple:
         return value_from_text(key, text.strip("[]() ").replace(",", " ").split())
     return checked(key, TRUTH.get(text.lower(), text) if kind is bool else _number(text))
@@ -141,6 +143,21 @@ def checked(key: str, value: Any) -> Any:
 
 def _sections() -> list[str]:
     return [name for name, annotation in key_types(Config).items() if is_dataclass(annotation)]
+
+
+@cache
+def _annotations() -> dict[str, Any]:
+    annotations = {}
+    for name, annotation in key_types(Config).items():
+        inner = key_types(annotation) if name in _sections() else {"": annotation}
+        annotations |= {f"{name}.{key}".rstrip("."): kind for key, kind in inner.items()}
+    return annotations
+
+
+def _may_be_automatic(key: str) -> bool:
+    """False for a folder's name too, since that may be any word."""
+    choices = get_args(_annotations()[key])
+    return type(None) in choices and str not in choices
 
 
 def _plain_kind(annotation: Any) -> type:

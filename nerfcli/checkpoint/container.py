@@ -82,7 +82,9 @@ def read_tensors(path: Path, wanted: Callable[[str], bool]) -> tuple[dict[str, T
 
 def verify(path: Path, tensors: dict[str, Tensor], checksums: dict[str, Any]) -> None:
     for name, tensor in tensors.items():
-        if name in checksums and (not is_storable(tensor) or zlib.crc32(_bytes(tensor).data) != checksums[name]):
+        if not is_storable(tensor):
+            raise damaged(path, f"the tensor {name!r:.80} holds {tensor.dtype}")
+        if name in checksums and zlib.crc32(_bytes(tensor).data) != checksums[name]:
             raise damaged(path, f"the tensor {name!r:.80} has changed since it was written")
 
 

@@ -10,10 +10,9 @@ from nerfcli import limits
 from nerfcli.checkpoint import container
 from nerfcli.checkpoint.container import damaged
 from nerfcli.checkpoint.header import Header, find, json_part, parse_header
-from nerfcli.checkpoint.saving import TRAINING, TrainingState, first_not_finite
+from nerfcli.checkpoint.saving import TRAINING, TrainingState, blueprint, first_not_finite
 from nerfcli.config_file import flattened
 from nerfcli.errors import UserError
-from nerfcli.fields.grid_field import GridField
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.ops.backends import choose
 from nerfcli.pipeline import Pipeline
@@ -35,10 +34,9 @@ def load(
             "Load it from Python, and pass a new one of those: nerfcli.load(run, field=...)."
         )
     _require_resolved(path, header)
-    cameras = _cameras(path, header, tensors)
+    _require_cameras(path, header, tensors)
     _require_field_shapes(path, header, tensors, field)
-    with torch.random.fork_rng(devices=[]):
-        pipeline = Pipeline(header.config, cameras, header.catalog, field=field, backend=backend).to(target)
+    pipeline = _blank_pipeline(path, header, tensors, field, backend).to(target).eval()
     if mismatch := _mismatch(pipeline.state_dict(), tensors):
         raise damaged(path, mismatch)
     try:
@@ -74,16 +72,26 @@ def _require_resolved(path: Path, header: Header) -> None:
             raise damaged(path, f"its config has no {key}")
 
 
-def _cameras(path: Path, header: Header, tensors: dict[str, Tensor]) -> Cameras:
+def _require_cameras(path: Path, header: Header, tensors: dict[str, Tensor]) -> None:
     count = len(header.catalog.names)
     expected = Cameras.pinhole(torch.eye(4)[:3].expand(count, 3, 4), 60, (1, 1))
     if mismatch := _mismatch(expected.state_dict(prefix="cameras."), tensors):
         raise damaged(path, mismatch)
-    parts = {name: tensors[f"cameras.{name}"] for name in ("poses", "intrinsics", "sizes", "distortion", "lens")}
-    sizes = parts["sizes"].double()
-    if (sizes < 1).any() or (sizes.prod(1) > limits.IMAGE_PIXELS).any() or (parts["intrinsics"][:, :2] <= 0).any():
+    sizes, focals = tensors["cameras.sizes"].double(), tensors["cameras.intrinsics"][:, :2]
+    if (sizes < 1).any() or (sizes.prod(1) > limits.IMAGE_PIXELS).any() or (focals <= 0).any():
         raise damaged(path, "a camera's size or focal length is impossible")
-    return Cameras(**parts)
+
+
+def _blank_pipeline(
+    path: Path, header: Header, tensors: dict[str, Tensor], field: nn.Module | None, backend: str
+) -> Pipeline:
+    parts = {name: tensors[f"cameras.{name}"] for name in ("poses", "intrinsics", "sizes", "distortion", "lens")}
+    try:
+        # The first weights are drawn only to be replaced, which must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            return Pipeline(header.config, Cameras(**parts), header.catalog, field=field, backend=backend)
+    except UserError as error:
+        raise damaged(path, error) from error
 
 
 def _require_field_shapes(path: Path, header: Header, tensors: dict[str, Tensor], field: nn.Module | None) -> None:
@@ -92,8 +100,7 @@ def _require_field_shapes(path: Path, header: Header, tensors: dict[str, Tensor]
             raise _wrong_field(path, header, mismatch)
         return
     try:
-        with torch.device("meta"):
-            expected = GridField(header.config.field)
+        expected = blueprint(header.config.field)
     except UserError as error:
         raise damaged(path, f"its config is not valid. {error}") from error
     if mismatch := _mismatch(expected.state_dict(prefix="field."), tensors):
@@ -111,6 +118,6 @@ def _mismatch(expected: dict[str, Tensor], found: dict[str, Tensor]) -> str | No
             return f"the tensor {name} is missing"
         if found[name].shape != tensor.shape:
             return f"{name} has the shape {list(found[name].shape)}, not {list(tensor.shape)}"
-        if found[name].is_floating_point() != tensor.is_floating_point():
+        if found[name].dtype != tensor.dtype and not (found[name].is_floating_point() and tensor.is_floating_point()):
             return f"{name} holds {found[name].dtype}, not {tensor.dtype}"
     return None

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from nerfcli.checkpoint import container
 from nerfcli.checkpoint.header import Header
+from nerfcli.config import FieldConfig
 from nerfcli.config_file import Changes
 from nerfcli.errors import NerfError, UserError
 from nerfcli.fields.grid_field import GridField
@@ -43,9 +44,9 @@ def save(
     if broken := first_not_finite(tensors):
         raise NerfError(
             f"Training has diverged: {broken} holds NaN or infinity, so it was not saved, and any earlier checkpoint "
-            "is kept. Train again with a lower --train.learning-rate."
+            "is kept. Lower --train.learning-rate and --train.network-learning-rate."
         )
-    custom = None if type(pipeline.field) is GridField else type(pipeline.field).__qualname__
+    custom = None if _is_standard(pipeline.field, pipeline.config.field) else type(pipeline.field).__qualname__
     header = Header(pipeline.config, pipeline.catalog, training.numbers if training else {}, asked or {}, custom)
     container.write(Path(path), tensors, header.metadata())
 
@@ -54,6 +55,21 @@ def require_storable(field: nn.Module) -> None:
     for name, value in field.state_dict().items():
         if not container.is_storable(value):
             raise UserError(f"The field's {name} cannot be saved. Keep only plain tensors in its state_dict().")
+
+
+def blueprint(config: FieldConfig) -> GridField:
+    """The standard field's parts and shapes, in no memory."""
+    with torch.device("meta"):
+        return GridField(config)
+
+
+def _is_standard(field: nn.Module, config: FieldConfig) -> bool:
+    """Whether loading can build this field from the config. A user's GridField may have other sizes or parts."""
+
+    def outline(module: nn.Module) -> list[tuple[object, ...]]:
+        return [(type(part), vars(part).get("layout"), vars(part).get("widths")) for part in module.modules()]
+
+    return type(field) is GridField and outline(field) == outline(blueprint(config))
 
 
 def first_not_finite(tensors: dict[str, Tensor]) -> str | None:

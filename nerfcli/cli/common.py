@@ -38,7 +38,7 @@ class Result:
 
 @dataclass(kw_only=True)
 class JsonOption:
-    json: bool = False
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
 
@@ -77,7 +77,7 @@ def parse_options(options: type[Parsed], args: list[str], prog: str) -> Parsed:
         with redirect_stdout(complaint), redirect_stderr(complaint):
             return tyro.cli(options, args=args, prog=prog, config=markers)
     except SystemExit:
-        lines = (line.strip("╭╮╰╯│─ ") for line in complaint.getvalue().splitlines())
+        lines = (line.strip("╭╮╰╯│─ ") for line in complaint.getvalue().splitlines() if line.strip("- "))
         raise UserError("\n  ".join(line for line in lines if line)) from None
 
 

@@ -135,8 +135,16 @@ def _abandon_stdout() -> None:
 
 
 class _StderrHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        if label:
+            if record.getMessage() in self._warned:
+                return
+            self._warned.add(record.getMessage())
         # sys.stderr is looked up each time, because a live display replaces it to keep messages above itself.
         try:
             print(label + harmless(record.getMessage()), file=sys.stderr, flush=True)

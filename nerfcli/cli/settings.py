@@ -4,12 +4,8 @@ They are read here rather than by tyro, which only lists them in the help: a fla
 messages as a file's, and a flag that repeats a default still wins over the file.
 """
 
-from nerfcli.config_file import TRUTH, Changes, checked, key_kinds, nearest_name, value_from_text
+from nerfcli.config_file import TRUTH, Changes, checked, flag_of, key_kinds, nearest_name, value_from_text
 from nerfcli.errors import UserError
-
-
-def flag_of(key: str) -> str:
-    return "--" + key.replace("_", "-")
 
 
 def take_settings(args: list[str], other_flags: list[str]) -> tuple[Changes, list[str]]:
@@ -48,9 +44,8 @@ def _take_value(key: str, words: list[str], waiting: list[str]) -> object:
         words.append(waiting.pop(0))
     if not words:
         raise UserError(f"{flag_of(key)} needs a value. --help says which.")
-    text = " ".join(words)
     try:
-        return checked(key, None) if text == "None" else value_from_text(key, text)
+        return checked(key, None) if words == ["None"] else value_from_text(key, " ".join(words))
     except UserError as error:
         raise UserError(f"{flag_of(key)}: {error}") from None
 

@@ -11,9 +11,9 @@ import tyro
 
 from nerfcli.cli.common import DeviceOptions, JsonOption, Result, log, parse_options, shell_line
 from nerfcli.cli.display import duration, progress_display, rate
-from nerfcli.cli.settings import flag_of, take_settings
+from nerfcli.cli.settings import take_settings
 from nerfcli.config import Config
-from nerfcli.config_file import Changes, changes_in, merged
+from nerfcli.config_file import Changes, changes_in, flag_of, merged
 
 if TYPE_CHECKING:
     from nerfcli.pipeline import Pipeline
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True)
 class Options(JsonOption, DeviceOptions):
-    """Learn a radiance field from a capture. No option is needed: what is not given is found or chosen, and printed."""
+    """Learn a radiance field from a capture. No option is needed: a setting that is None is found or chosen."""
 
     capture: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
     """A capture's folder or its pose file; or a video, or a folder of photographs without poses."""
@@ -32,7 +32,7 @@ class Options(JsonOption, DeviceOptions):
     """The run's folder. By default runs/<the capture's name>."""
     config: Annotated[str | None, tyro.conf.arg(metavar="NAME|FILE")] = None
     """A preset (preview, default, quality, paper) or a YAML file. Flags win over it."""
-    resume: bool = False
+    resume: tyro.conf.FlagCreatePairsOff[bool] = False
     """Carry on the run in --out, or start it if there is none. A budget given with this is the new total."""
     flags: tyro.conf.Suppress[Changes] = field(default_factory=dict)
 
@@ -41,7 +41,7 @@ def parse(args: list[str]) -> Options:
     if {"-h", "--help"} & set(args):
         settings = ("settings", Annotated[Config, tyro.conf.arg(name="")], field(default_factory=Config))
         documented = make_dataclass("Options", [settings], bases=(Options,), namespace={"__doc__": Options.__doc__})
-        parse_options(documented, args, "nerfcli train")
+        tyro.cli(documented, args=["--help"], prog="nerfcli train")
     own_flags = [flag_of(option.name) for option in fields(Options) if option.name not in ("capture", "flags")]
     flags, remaining = take_settings(args, own_flags)
     options = parse_options(Options, remaining, "nerfcli train")

@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL import Image
 
-# TensorBoard's own records, not its SummaryWriter or torch's: those take far longer to import, import TensorFlow
+# TensorBoard's own records, not its SummaryWriter or torch's: those take longer to import, import TensorFlow
 # wherever it is installed, and write from a thread, where a full disk ends in a traceback.
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -34,7 +34,7 @@ class Logs:
         self._path: Path | None = folder / "logs" / f"events.out.tfevents.{time.time_ns()}.{os.getpid()}"
         self._pipeline = pipeline
         self._scalars_at = -math.inf
-        self._previews_done: int | None = None if first_step else 0
+        self._previews_done = 0
         # A restart makes TensorBoard forget what a killed run logged after its last checkpoint.
         restart = Event(wall_time=time.time(), step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
         self._waiting = [Event(wall_time=time.time(), file_version="brain.Event:2"), restart]
@@ -44,11 +44,10 @@ class Logs:
         if progress.finished or progress.fraction - self._scalars_at >= 1 / _POINTS_IN_A_CURVE:
             self._scalars_at = progress.fraction
             values += [Summary.Value(tag=f"train/{name}", simple_value=getattr(progress, name)) for name in _SCALARS]
-        previews = self._pipeline.config.checkpoint.previews
-        due = previews if progress.finished else min(int(progress.fraction * previews), max(previews - 1, 0))
-        if due > (due - progress.finished if self._previews_done is None else self._previews_done) and previews:
+        due = int(progress.fraction * self._pipeline.config.checkpoint.previews)
+        if due > self._previews_done:
+            self._previews_done = due
             values.append(Summary.Value(tag="preview", image=self._preview(progress)))
-        self._previews_done = due
         if values:
             self._append(Event(wall_time=time.time(), step=progress.step, summary=Summary(value=values)))
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from nerfcli import checkpoint
 from nerfcli.checkpoint.saving import require_storable
@@ -13,8 +13,8 @@ from nerfcli.config import Config
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset, default_downscale
 from nerfcli.data.discovery import read_capture
-from nerfcli.data.scene_fit import describe_scene, fit_scene
-from nerfcli.data.support import carve_support
+from nerfcli.data.memory import GIB, default_budget
+from nerfcli.data.scene import carve_support, describe_scene, fit_scene
 from nerfcli.errors import UserError
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.ops.backends import Choice
@@ -49,35 +49,32 @@ class _Briefing:
     posed: Path | None
     config: Config
     catalog: Catalog
-    weights: dict
+    weights: dict[str, Tensor]
     training: checkpoint.TrainingState | None
     spent_seconds: float
 
 
 def lead(job: Job, config: Config) -> tuple[Pipeline, Trainer]:
     """Prepare the first rank. It fits the scene to all the images, so that no choice depends on the number of ranks."""
-    posed = _with_poses(job)
-    capture = read_capture(posed or job.data, config.data)
-    _announce(capture)
-    if len(capture.indices("train")) < job.ranks.count:
-        raise UserError(f"{job.data} has fewer training images than the {job.ranks.count} ranks. Start fewer ranks.")
-    catalog = Catalog(list(capture.names), list(capture.splits), str(capture.source.absolute()), capture.extras)
-    if job.folder.checkpoint.exists():
-        training = checkpoint.load_training(job.folder.checkpoint)
-        pipeline = checkpoint.load(job.folder.checkpoint, job.field, job.choice.device, job.backend)
-        require_same_capture(pipeline, capture)
-        pipeline.config, pipeline.catalog = config, catalog
-        dataset, spent = _share_of_images(capture, config, job.ranks), 0.0
-    else:
-        training, config = None, _with_downscale(config, capture)
-        dataset = _share_of_images(capture, config, Ranks())
-        loaded = time.perf_counter()
-        pipeline = _new_pipeline(job, config, capture, dataset, catalog)
-        spent = time.perf_counter() - loaded
+    with job.ranks.sharing_errors():
+        posed = _with_poses(job)
+        capture = read_capture(posed or job.data, config.data)
+        _announce(capture)
+        if 0 < len(capture.indices("train")) < job.ranks.count:
+            raise UserError(f"{job.data} has fewer training images than the {job.ranks.count} ranks. Start fewer.")
+        if job.folder.checkpoint.exists():
+            training, spent = checkpoint.load_training(job.folder.checkpoint), 0.0
+            pipeline = _saved_pipeline(job, config, capture)
+            dataset = _share_of_images(capture, config, job.ranks)
+        else:
+            training, (config, dataset) = None, _all_images(capture, _with_downscale(config, capture))
+            loaded = time.perf_counter()
+            pipeline = _new_pipeline(job, config, capture, dataset)
+            spent = time.perf_counter() - loaded
     log.info("Scene: %s", describe_scene(pipeline.config.scene))
     if job.ranks.count > 1:
         weights = {name: tensor.cpu() for name, tensor in pipeline.state_dict().items()}
-        job.ranks.from_first(_Briefing(posed, pipeline.config, catalog, weights, training, spent))
+        job.ranks.from_first(_Briefing(posed, pipeline.config, pipeline.catalog, weights, training, spent))
         if training is None:
             del dataset
             dataset = _share_of_images(capture, config, job.ranks)
@@ -96,7 +93,7 @@ def follow(job: Job) -> tuple[Pipeline, Trainer]:
         # Not load_state_dict(), which would prune the occupancy by weights that have learnt nothing yet.
         own = pipeline.field.state_dict()
         pipeline.field.load_state_dict({name: briefing.weights[f"field.{name}"] for name in own})
-        pipeline.renderer.set_support(briefing.weights["renderer.support"])
+        pipeline.renderer.set_support(briefing.weights["renderer.occupancy.support"])
     require_same_capture(pipeline, capture)
     dataset = _share_of_images(capture, config, job.ranks)
     return pipeline, _trainer(job, pipeline, capture, dataset, briefing.training, briefing.spent_seconds)
@@ -105,7 +102,7 @@ def follow(job: Job) -> tuple[Pipeline, Trainer]:
 def _with_poses(job: Job) -> Path | None:
     if not needs_poses(job.data):
         return None
-    report = estimate_poses(job.data, job.folder.capture, reuse=job.resume)
+    report = estimate_poses(job.data, job.folder.capture, reuse=True)
     log.info("%s", report.summary)
     return report.capture.absolute()
 
@@ -128,9 +125,28 @@ def _share_of_images(capture: Capture, config: Config, ranks: Ranks) -> Dataset:
     return Dataset(capture, capture.indices("train")[ranks.rank :: ranks.count], config.data, config.downscale or 1)
 
 
-def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset, catalog: Catalog) -> Pipeline:
+def _all_images(capture: Capture, config: Config) -> tuple[Config, Dataset]:
+    """If the images have to take turns, their memory shapes the result, so the config records it."""
+    data = replace(config.data, memory_gb=config.data.memory_gb or default_budget() / GIB)
+    recorded = replace(config, data=data)
+    dataset = _share_of_images(capture, recorded, Ranks())
+    return recorded if len(dataset.indices) < len(capture.indices("train")) else config, dataset
+
+
+def _catalog(capture: Capture) -> Catalog:
+    return Catalog(list(capture.names), list(capture.splits), str(capture.source.absolute()), capture.extras)
+
+
+def _saved_pipeline(job: Job, config: Config, capture: Capture) -> Pipeline:
+    pipeline = checkpoint.load(job.folder.checkpoint, job.field, job.choice.device, job.backend)
+    require_same_capture(pipeline, capture)
+    pipeline.config, pipeline.catalog = config, _catalog(capture)
+    return pipeline
+
+
+def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset) -> Pipeline:
     config = replace(config, scene=fit_scene(capture, dataset, config.scene))
-    pipeline = _assembled(job, plan.resolve(config, capture, dataset, job.choice.device), capture, catalog)
+    pipeline = _assembled(job, plan.resolve(config, capture, dataset, job.choice.device), capture, _catalog(capture))
     require_storable(pipeline.field)
     pipeline.renderer.set_support(carve_support(capture, dataset, SceneFrame(config.scene)))
     return pipeline
@@ -149,7 +165,7 @@ def _trainer(
     training: checkpoint.TrainingState | None,
     spent_seconds: float,
 ) -> Trainer:
-    trainer = Trainer(pipeline, capture, dataset, job.ranks, spent_seconds)
+    trainer = Trainer(pipeline.train(), capture, dataset, job.ranks, spent_seconds)
     if training:
         trainer.restore(training)
     return trainer

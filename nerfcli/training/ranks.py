@@ -42,12 +42,23 @@ class Ranks:
         return int(shared)
 
     def from_first(self, value: Any) -> Any:
-        """The first rank's `value`, on every rank."""
+        """The first rank's `value`, on every rank. If that is an error, the others raise it."""
         values = [value]
         if self.count > 1:
             with _explaining_a_lost_rank():
                 distributed.broadcast_object_list(values, device=torch.device("cpu"))
+        if isinstance(values[0], NerfError) and not self.leads:
+            raise values[0]
         return values[0]
+
+    @contextmanager
+    def sharing_errors(self) -> Iterator[None]:
+        """For work that the first rank does while the others wait in `from_first`, so that all end with its reason."""
+        try:
+            yield
+        except NerfError as error:
+            self.from_first(error)
+            raise
 
 
 def launched() -> Ranks:

@@ -1,12 +1,10 @@
 """The rules of --resume: which settings may change, when a run is done, and which capture is the same one."""
 
-from dataclasses import replace
-
 import torch
 
 from nerfcli.checkpoint import Header
 from nerfcli.config import Config
-from nerfcli.config_file import BUDGETS, Changes, changed, flattened, merged
+from nerfcli.config_file import BUDGETS, Changes, changed, flag_of, flattened, merged
 from nerfcli.data.capture import Capture
 from nerfcli.errors import UserError
 from nerfcli.pipeline import Pipeline
@@ -21,7 +19,7 @@ def resumed_config(header: Header, changes: Changes) -> Config:
     free = {key: given.pop(key) for key in (*BUDGETS, *_FREE_KEYS) if key in given}
     own = flattened(header.config)
     conflicts = [
-        f"--{key.replace('_', '-')} is {value}, but the run has {key}: {own[key]}"
+        f"{flag_of(key)} is {value}, but the run has {key}: {own[key]}"
         for key, value in given.items()
         if value not in (own[key], header.asked.get(key))
     ]
@@ -30,13 +28,19 @@ def resumed_config(header: Header, changes: Changes) -> Config:
             f"Cannot resume with other settings: {'; '.join(conflicts)}. "
             "Leave them out to carry on, or choose another --out for a new run."
         )
-    return changed(header.config, merged(free))
+    # The memory that was free when the run began says nothing about this machine today.
+    return changed(header.config, merged({"data.memory_gb": header.asked.get("data.memory_gb")}, free))
+
+
+def resumed_wishes(header: Header, changes: Changes) -> Changes:
+    """What the user has asked of the run, over all its starts."""
+    return header.asked | {key: changes[key] for key in _FREE_KEYS if key in changes}
 
 
 def is_done(header: Header, config: Config) -> bool:
     """Whether the run has finished, and `config` gives it no budget beyond what it has spent."""
     old, step, seconds = header.config, header.numbers.get("step", 0), header.numbers.get("seconds", 0)
-    same_budget = replace(config, max_steps=old.max_steps, max_seconds=old.max_seconds) == config
+    same_budget = (config.max_steps, config.max_seconds) == (old.max_steps, old.max_seconds)
     spent = step >= (config.max_steps or torch.inf) or seconds >= (config.max_seconds or torch.inf)
     return header.finished and (same_budget or spent)
 

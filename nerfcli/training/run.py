@@ -24,7 +24,7 @@ from nerfcli.training.folder import RunFolder, default_folder
 from nerfcli.training.logs import Logs
 from nerfcli.training.preparing import Job
 from nerfcli.training.ranks import Ranks, joined, launched
-from nerfcli.training.resuming import is_done, resumed_config
+from nerfcli.training.resuming import is_done, resumed_config, resumed_wishes
 from nerfcli.training.signals import held_signals
 from nerfcli.training.trainer import Progress, Trainer
 
@@ -74,7 +74,7 @@ def train(
         outcome = run_job(job, changes_in(config), watcher)
     if outcome.stopped_by:
         signal.raise_signal(outcome.stopped_by)
-    return outcome.pipeline or checkpoint.load(folder.checkpoint, field, job.choice.device, backend)
+    return (outcome.pipeline or checkpoint.load(folder.checkpoint, field, job.choice.device, backend)).eval()
 
 
 def new_job(data: Path, folder: RunFolder, field: nn.Module | None, device: str, backend: str, resume: bool) -> Job:
@@ -85,8 +85,9 @@ def new_job(data: Path, folder: RunFolder, field: nn.Module | None, device: str,
 def run_job(job: Job, changes: Changes, watcher: Watcher) -> Outcome:
     """Train until the budget is spent or a signal arrives. Only the first rank writes, and calls `watcher`."""
     with joined(job.ranks, job.choice.device), ExitStack() as held:
-        config = job.ranks.from_first(_claim(job, changes, held) if job.ranks.leads else None)
-        if config is None:
+        with job.ranks.sharing_errors():
+            config = _claim(job, changes, held) if job.ranks.leads else None
+        if (config := job.ranks.from_first(config)) is None:
             return Outcome()
         several = f", in each of {job.ranks.count} ranks" if job.ranks.count > 1 else ""
         log.info("Computing on %s%s", job.choice.description, several)
@@ -148,7 +149,7 @@ class _Keeper:
         step = 0
         if folder.checkpoint.exists():
             header = checkpoint.read_header(folder.checkpoint)
-            step, self.asked = header.numbers["step"], header.asked
+            step, self.asked = header.numbers["step"], resumed_wishes(header, asked)
             log.info("Resuming %s from step %d", folder.path, step)
         else:
             folder.write_config(pipeline.config)

@@ -176,8 +176,8 @@ class Trainer:
         self.seconds, self.finished = time.perf_counter() - self.started, True
 
     def _use_levels(self, count: int) -> None:
-        if type(self.pipeline.field) is GridField:
-            self.pipeline.field.active_levels = count
+        if type(field := self.pipeline.field) is GridField:  # which may be the user's, with levels of its own
+            field.active_levels = math.ceil(count * field.encoder.num_levels / self.config.field.num_levels)
 
     def _round(self, stage: schedule.Stage, steps: int, rays: int) -> list[float]:
         """Returns the mean loss and squared error, and the counts of rays, shaded samples and evaluated samples."""
