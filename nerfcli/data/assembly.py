@@ -1,0 +1,168 @@
+"""From what a pose file says to a capture: its usable frames, named, sorted, split and sized."""
+
+import logging
+import os
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray as Array
+
+from nerfcli.config import DataConfig
+from nerfcli.data.capture import Capture, FrameFiles, SparsePoints
+from nerfcli.data.formats.finder import Finder
+from nerfcli.data.formats.listing import Listing, some
+from nerfcli.data.sizes import measure_pictures
+from nerfcli.data.splits import choose_splits
+from nerfcli.errors import UserError
+from nerfcli.geometry.cameras import Cameras
+
+log = logging.getLogger("nerfcli")
+
+FARTHEST = 1e15
+
+
+class _Frame(NamedTuple):
+    name: str
+    entry: int
+    files: FrameFiles
+    splits: set[str | None]
+
+
+def assemble(listing: Listing, config: DataConfig) -> Capture:
+    if not listing.entries:
+        raise UserError(f"{listing.source} lists no frames. Export the poses again, or run `nerfcli poses`.")
+    poses, sound = _rigid(np.stack([entry.pose for entry in listing.entries]))
+    frames = _named(listing, _with_poses(listing, _with_images(listing), sound))
+    names, kept = [frame.name for frame in frames], [frame.entry for frame in frames]
+    _require_movement(poses[kept, :, 3], listing.source)
+
+    optics = [listing.entries[index].optics for index in kept]
+    sizes, turns = measure_pictures([frame.files.image for frame in frames], optics, listing.source)
+    cameras = Cameras(
+        torch.from_numpy(poses[kept]),
+        torch.tensor([lens.intrinsics(size) for lens, size in zip(optics, sizes, strict=True)], dtype=torch.float64),
+        torch.tensor(sizes),
+        torch.tensor([lens.distortion for lens in optics], dtype=torch.float64),
+        torch.tensor([int(lens.lens) for lens in optics]),
+    )
+    finder = Finder(listing.folder)
+    ignore = _masks(finder, names, "--data.ignore-masks", config.ignore_masks)
+    empty = _masks(finder, names, "--data.empty-masks", config.empty_masks)
+    files = [
+        replace(frame.files, apply_exif=turn, empty_mask=shows, ignore_mask=_ignored(frame.files, hides, shows))
+        for frame, turn, hides, shows in zip(frames, turns, ignore, empty, strict=True)
+    ]
+    bounds = [listing.entries[index].depth_bounds for index in kept]
+    return Capture(
+        source=listing.source,
+        format=listing.format,
+        names=names,
+        splits=choose_splits(names, [frame.splits for frame in frames], config.test_every),
+        cameras=cameras,
+        files=files,
+        depth_scale=config.depth_scale or listing.depth_scale,
+        transparent_colors=listing.transparent_colors,
+        points=_points(listing, kept),
+        depth_bounds=torch.tensor(bounds, dtype=torch.float64) if all(bounds) else None,
+        box_hint=None if listing.box is None else torch.from_numpy(listing.box),
+        up_hint=None if listing.up is None else torch.from_numpy(listing.up),
+        extras=listing.extras,
+    )
+
+
+def _rigid(poses: Array) -> tuple[Array, Array]:
+    """The poses with the nearest rotations in place of scaled or rounded ones, and which poses mean anything."""
+    finite = (np.abs(poses) < FARTHEST).all(axis=(1, 2))
+    poses = np.where(finite[:, None, None], poses, 0)
+    left, stretch, right = np.linalg.svd(poses[:, :, :3])
+    return np.concatenate([left @ right, poses[:, :, 3:]], axis=2), stretch[:, 2] > 1e-4 * stretch[:, 0]
+
+
+def _with_images(listing: Listing) -> dict[int, FrameFiles]:
+    present = {index: entry.files for index, entry in enumerate(listing.entries) if entry.files}
+    missing = [entry for entry in listing.entries if not entry.files]
+    names = [entry.written for entry in missing]
+    if not present:
+        raise UserError(
+            f"None of the images that {listing.source} lists is there: {some(names)}. They are looked for in "
+            f"{listing.folder}. Put them there, or name their folder with --data.images."
+        )
+    if tests := [entry.written for entry in missing if entry.split == "test"]:
+        raise UserError(
+            f"Test images of {listing.source} are missing: {some(tests)}. Scores without them could not be compared "
+            "with others. Restore them, or take them out of the test split."
+        )
+    if missing:
+        log.warning(f"Skipping {len(missing):,} of {len(listing.entries):,} frames, with no image: {some(names)}")
+    return present
+
+
+def _with_poses(listing: Listing, present: dict[int, FrameFiles], sound: Array) -> dict[int, FrameFiles]:
+    broken = [listing.entries[index].written for index in present if not sound[index]]
+    cause = "NaN, infinite or without a rotation"
+    if len(broken) == len(present):
+        raise UserError(f"Every pose in {listing.source} is {cause}: {some(broken)}. Convert or pose them again.")
+    if broken:
+        log.warning(f"Skipping {len(broken):,} of {len(listing.entries):,} frames, with a pose {cause}: {some(broken)}")
+    return {index: files for index, files in present.items() if sound[index]}
+
+
+def _named(listing: Listing, usable: dict[int, FrameFiles]) -> list[_Frame]:
+    """One frame for each image, sorted by name. No name leads out of a folder, since eval writes files by them."""
+    folders = {files.image.parent for files in usable.values()}
+    same_drive = [folder for folder in folders if folder.anchor == listing.folder.anchor]
+    depth = len(Path(os.path.commonpath([listing.folder, *same_drive])).parts)
+    listed = defaultdict(list)
+    for index, files in usable.items():
+        listed["/".join(files.image.parts[depth if files.image.anchor == listing.folder.anchor else 1 :])].append(index)
+    frames = [
+        _Frame(name, indices[0], usable[indices[0]], {listing.entries[index].split for index in indices})
+        for name, indices in sorted(listed.items())
+    ]
+    if repeated := [frame.name for frame in frames if len(listed[frame.name]) > len(frame.splits)]:
+        log.warning(f"Listed more than once in {listing.source}, and used with the first pose: {some(repeated)}")
+    return frames
+
+
+def _require_movement(positions: Array, source: Path) -> None:
+    if len(positions) > 1 and np.ptp(positions, axis=0).max() <= 1e-12 * np.abs(positions).max():
+        raise UserError(
+            f"The cameras of {source} all have one position, so nothing shows depth. "
+            "Check the poses' translations, or take photographs from several places."
+        )
+
+
+def _masks(finder: Finder, names: list[str], option: str, chosen: str | None) -> list[Path | None]:
+    if chosen is None:
+        return [None] * len(names)
+    folder = finder.chosen_folder(option, chosen)
+    masks = finder.counterparts(names, folder)
+    bare = [name for name, mask in zip(names, masks, strict=True) if mask is None]
+    if len(bare) == len(names):
+        raise UserError(
+            f"{option} is {chosen}, but no mask there has an image's name. "
+            f"For {names[0]}, call it {Path(names[0]).stem}.png or {Path(names[0]).name}.png."
+        )
+    if bare:
+        log.warning(f"{folder}/ has no mask for {len(bare):,} of {len(names):,} frames, used whole: {some(bare)}")
+    return masks
+
+
+def _ignored(files: FrameFiles, chosen: Path | None, empty: Path | None) -> Path | None:
+    """An option wins over the pose file, also in what one and the same mask means."""
+    return chosen or (None if files.ignore_mask == empty else files.ignore_mask)
+
+
+def _points(listing: Listing, kept: list[int]) -> SparsePoints | None:
+    finite = (np.abs(listing.points) < FARTHEST).all(axis=1)
+    if not finite.any():
+        return None
+    point_of = np.where(finite, finite.cumsum() - 1, -1)
+    frame_of = np.full(len(listing.entries), -1)
+    frame_of[kept] = np.arange(len(kept))
+    pairs = np.stack([point_of[listing.observations[:, 0]], frame_of[listing.observations[:, 1]]], axis=1)
+    return SparsePoints(torch.from_numpy(listing.points[finite]), torch.from_numpy(pairs[(pairs >= 0).all(1)]).long())

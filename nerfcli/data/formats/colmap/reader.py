@@ -1,0 +1,149 @@
+"""Choosing a COLMAP model, and pairing it with its pictures."""
+
+import logging
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+from numpy import ndarray as Array
+
+from nerfcli.config import DataConfig
+from nerfcli.data.capture import FrameFiles
+from nerfcli.data.formats.colmap import binary, text
+from nerfcli.data.formats.colmap.records import Points, View, to_optics, to_poses
+from nerfcli.data.formats.finder import Finder, Folder
+from nerfcli.data.formats.listing import Entry, Listing
+from nerfcli.errors import UserError
+
+log = logging.getLogger("nerfcli")
+
+READERS: dict[str, ModuleType] = {".bin": binary, ".txt": text}
+PLACES = (".", "sparse", "colmap/sparse", "dense/sparse", "dense/0/sparse", "distorted/sparse")
+PLACES += ("colmap_sparse", "colmap_text", "colmap")
+
+
+def is_model_file(path: Path) -> bool:
+    return path.stem in ("cameras", "images", "points3D", "rigs", "frames") and path.suffix in READERS
+
+
+def find_models(folder: Path) -> Iterator[list[Path]]:
+    """The images files of the models in a capture. Those that one reconstruction left come in one list."""
+    for place in PLACES:
+        parent = folder / place
+        if own := _images_file(parent):
+            yield [own]
+        numbered = sorted((len(name), name) for name in Folder(str(parent)).folders if name.isdigit())
+        if models := [model for _, name in numbered if (model := _images_file(parent / name))]:
+            yield models
+
+
+def _images_file(folder: Path) -> Path | None:
+    """Half a model counts too, so that the message can name what it lacks."""
+    files = Folder(str(folder)).files
+    parts = {suffix: len({f"images{suffix}", f"cameras{suffix}"} & files) for suffix in READERS}
+    best = max(parts, key=lambda suffix: parts[suffix])
+    return folder / f"images{best}" if parts[best] == 2 or parts[".bin"] else None
+
+
+def largest_model(models: list[Path]) -> Path:
+    if len(models) == 1:
+        return models[0]
+    counts = {model: len(READERS[model.suffix].read_views(model)) if model.is_file() else 0 for model in models}
+    best = max(models, key=lambda model: counts[model])
+    others = ", ".join(f"{model.parent.name} ({counts[model]:,})" for model in models if model != best)
+    log.info(
+        f"Of {len(models)} COLMAP models, {best.parent} has the most images ({counts[best]:,}). "
+        f"Passed over: {others}. To take another, name its folder as DATA."
+    )
+    return best
+
+
+def read_colmap(path: Path, config: DataConfig) -> Listing:
+    """path: any file of the model."""
+    reader, source, cameras_file = READERS[path.suffix], path.with_stem("images"), path.with_stem("cameras")
+    for needed in source, cameras_file:
+        if not needed.is_file():
+            raise UserError(f"{needed} is missing. A COLMAP model needs both cameras and images: copy it again.")
+    cameras, views = reader.read_cameras(cameras_file), reader.read_views(source)
+    if orphan := next((view for view in views if view.camera not in cameras), None):
+        raise UserError(
+            f"{source}: {orphan.name[-200:]} uses camera {orphan.camera}, which {cameras_file.name} lacks. "
+            "Take both files from the same model."
+        )
+    optics = {key: to_optics(cameras[key], cameras_file) for key in {view.camera for view in views}}
+    finder, folder = _pictures_of(source.parent.resolve(), config.images)
+    names = [view.name for view in views]
+    images = _find_images(finder, folder, names)
+    masks = _find_masks(finder, names, config)
+    entries = [
+        Entry(posixpath.join(folder, view.name), image and FrameFiles(image, mask), pose, optics[view.camera])
+        for view, image, mask, pose in zip(views, images, masks, to_poses(views), strict=True)
+    ]
+    points_file = path.with_stem("points3D")
+    if not points_file.is_file() or points_file.stat().st_size == 0:
+        return Listing(source=source, format="COLMAP", folder=finder.root, entries=entries)
+    points = reader.read_points(points_file)
+    return Listing(
+        source=source,
+        format="COLMAP",
+        folder=finder.root,
+        entries=entries,
+        points=points.positions,
+        observations=_observations(points, views),
+    )
+
+
+def _pictures_of(model: Path, chosen: str | None) -> tuple[Finder, str]:
+    """The capture's folder and its folder of pictures. They follow from the model's place alone."""
+    base = model.parent if model.name.isdigit() else model
+    base = base.parent if base.name in ("sparse", "colmap_sparse", "colmap_text") else base
+    # Gaussian-splatting scripts pose input/ into distorted/, and then write undistorted copies to images/.
+    if base.name == "distorted" and (base.parent / "input").is_dir():
+        finder = Finder(base.parent)
+        return finder, "input" if chosen is None else finder.chosen_folder("--data.images", chosen)
+    finders = [Finder(base), Finder(base.parent)] if base.name == "colmap" or base == model else [Finder(base)]
+    finder = next((finder for finder in finders if finder.images_folder(None)), finders[0])
+    if folder := finder.images_folder(chosen):
+        return finder, folder
+    if (base / "input").is_dir() and not (base / "distorted").is_dir():
+        return finder, "input"
+    return finder, "" if finder.folder(finder.root).pictures else "images"
+
+
+def _find_images(finder: Finder, folder: str, names: list[str]) -> list[Path | None]:
+    found = [finder.find(name, folder) for name in names]
+    if any(found):
+        return finder.settle(names, found)
+    if any(by_base_name := finder.counterparts(names, folder)):
+        return by_base_name
+    # LLFF's reduced copies are renamed, and keep only their order.
+    copies, originals = finder.pictures_under(folder), finder.pictures_under("images")
+    originals = originals if set(originals) >= set(names) else sorted(names)
+    if not folder.startswith("images_") or len(copies) != len(originals):
+        return [None] * len(names)
+    log.info(f"The pictures in {folder}/ have other names than the model's, so they are paired by their order.")
+    copy_of = dict(zip(originals, copies, strict=True))
+    return [finder.root / folder / copy_of[name] for name in names]
+
+
+def _find_masks(finder: Finder, names: list[str], config: DataConfig) -> list[Path | None]:
+    """COLMAP's own masks, such as masks/a.jpg.png, unless the options say what the masks are."""
+    if config.ignore_masks is not None or config.empty_masks is not None:
+        return [None] * len(names)
+    found = [finder.at(posixpath.join("masks", f"{name}.png".replace("\\", "/"))) for name in names]
+    masks = [mask.path if mask and not mask.guessed else None for mask in found]
+    if any(masks):
+        log.info("Black pixels of masks/ are left out, as in COLMAP. If they are empty space: --data.empty-masks masks")
+    return masks
+
+
+def _observations(points: Points, views: list[View]) -> Array:
+    if not views:
+        return np.empty((0, 2), np.int64)
+    keys = np.array([view.key for view in views], np.float64)  # holds any integer that a text file may give
+    order = keys.argsort()
+    view = order[np.searchsorted(keys[order], points.viewers).clip(max=len(keys) - 1)]
+    point = np.repeat(np.arange(len(points.positions)), points.track_lengths)
+    return np.stack([point, view], axis=1)[keys[view] == points.viewers]

@@ -1,0 +1,80 @@
+"""cameras.txt, images.txt and points3D.txt."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from nerfcli.data.formats.colmap.records import MODELS, Camera, Points, View
+from nerfcli.data.formats.listing import require_frame_count, require_point_count
+from nerfcli.errors import UserError
+
+
+@contextmanager
+def _lines(path: Path, layout: str) -> Iterator[Iterator[str]]:
+    """The lines that are no comments. A line that the block cannot convert is reported by its number."""
+    number = 0
+
+    def counted(lines: Iterator[str]) -> Iterator[str]:
+        nonlocal number
+        for line in lines:
+            number += 1
+            if not line.lstrip().startswith("#"):
+                yield line.strip()
+
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        try:
+            yield counted(file)
+        except UserError:
+            raise
+        except (ValueError, OverflowError) as error:
+            raise UserError(
+                f"{path}, line {number:,}: expected {layout}, as UTF-8 text. Correct it, or export the model again."
+            ) from error
+
+
+def read_cameras(path: Path) -> dict[int, Camera]:
+    cameras = {}
+    with _lines(path, "CAMERA_ID MODEL WIDTH HEIGHT and the model's parameters") as lines:
+        for line in filter(None, lines):
+            key, model, width, height, *values = line.split()
+            if model in MODELS and len(values) != len(MODELS[model]):
+                raise ValueError(model)
+            cameras[int(key)] = Camera(model, float(width), float(height), tuple(map(float, values)))
+            require_frame_count(len(cameras), path)
+    return cameras
+
+
+def read_views(path: Path) -> list[View]:
+    views, keypoints_are_next = [], False
+    with _lines(path, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME, and then a line of keypoints") as lines:
+        for line in lines:
+            if not line or (keypoints_are_next and _holds_keypoints(line)):
+                keypoints_are_next = False
+                continue
+            key, qw, qx, qy, qz, x, y, z, camera, name = line.split(maxsplit=9)
+            views.append(View(int(key), [float(value) for value in (qw, qx, qy, qz, x, y, z)], int(camera), name))
+            require_frame_count(len(views), path)
+            keypoints_are_next = True
+    return views
+
+
+def _holds_keypoints(line: str) -> bool:
+    """Some writers and editors drop an empty line of keypoints, and then the next image follows at once."""
+    words = line.split()
+    return len(words) % 3 == 0 and re.fullmatch(r"-?[0-9]+(\.0*)?", words[-1]) is not None
+
+
+def read_points(path: Path) -> Points:
+    positions, lengths, viewers = array("d"), array("q"), array("q")
+    with _lines(path, "POINT3D_ID X Y Z R G B ERROR and pairs of IMAGE_ID POINT2D_IDX") as lines:
+        for line in filter(None, lines):
+            _, x, y, z, *rest = line.split()
+            positions.extend((float(x), float(y), float(z)))
+            viewers.extend(map(int, rest[4::2]))
+            lengths.append(len(rest[4::2]))
+            require_point_count(len(lengths), path)
+    return Points(np.array(positions).reshape(-1, 3), np.array(lengths), np.array(viewers))

@@ -1,0 +1,60 @@
+"""What a pose file says, before it is held against the files on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy import ndarray as Array
+
+from nerfcli import limits
+from nerfcli.data.capture import MILLIMETRE, FrameFiles
+from nerfcli.data.formats.optics import Optics
+from nerfcli.errors import UserError
+
+
+@dataclass(frozen=True)
+class Entry:
+    written: str
+    """The image, as the pose file names it."""
+    files: FrameFiles | None
+    """None if the image is missing."""
+    pose: Array
+    """[3, 4] camera-to-world in OpenCV's axes. It may hold NaN."""
+    optics: Optics
+    split: str | None = None
+    depth_bounds: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    source: Path
+    format: str
+    folder: Path
+    """The capture's folder, absolute."""
+    entries: list[Entry]
+    points: Array = field(default_factory=lambda: np.empty((0, 3)))
+    observations: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """[O, 2]: a point and an entry that sees it."""
+    depth_scale: float = MILLIMETRE
+    transparent_colors: tuple[int, ...] = ()
+    box: Array | None = None
+    up: Array | None = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+def require_frame_count(count: int, source: Path) -> None:
+    if count > limits.FRAMES:
+        raise UserError(f"{source} lists {count:,} frames, past the limit of {limits.FRAMES:,}. Keep fewer of them.")
+
+
+def require_point_count(count: int, source: Path) -> None:
+    if count > limits.POINTS:
+        raise UserError(f"{source} has {count:,} points, past the limit of {limits.POINTS:,}. Thin them out.")
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(name[-200:] for name in names[:3])
+    return f"{shown} and {len(names) - 3:,} more" if len(names) > 3 else shown

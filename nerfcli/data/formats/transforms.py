@@ -1,0 +1,236 @@
+"""transforms.json in the dialects of Blender, instant-ngp and nerfstudio. The keys decide, not the file's name."""
+
+import logging
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy import ndarray as Array
+
+from nerfcli.config import DataConfig
+from nerfcli.data.capture import MILLIMETRE, FrameFiles
+from nerfcli.data.formats.finder import Finder, Found, normalized
+from nerfcli.data.formats.json_text import Keys, read_json
+from nerfcli.data.formats.listing import Entry, Listing, require_frame_count, some
+from nerfcli.data.formats.ply import read_ply_points
+from nerfcli.data.formats.transforms_camera import read_optics, read_pose
+from nerfcli.data.image_files import read_header
+from nerfcli.errors import UserError
+
+log = logging.getLogger("nerfcli")
+
+SPLITS = ("train", "val", "test")
+NERFSTUDIO_KEYS = ("camera_model", "applied_transform", "ply_file_path", "train_filenames", "colmap_im_id", "mask_path")
+BLENDER_KEYS = {"camera_angle_x", "camera_angle_y", "frames"}
+NGP_SCALE, NGP_OFFSET = 0.33, 0.5
+
+
+def split_files(path: Path) -> dict[str | None, Path]:
+    """A file such as transforms_val.json and its siblings, by split. Any other file stands alone."""
+    if not (match := re.fullmatch(r"(.*_)(?:train|val|test)(\.json)", path.name)):
+        return {None: path}
+    siblings = {split: path.with_name(f"{match[1]}{split}{match[2]}") for split in SPLITS}
+    return {split: sibling for split, sibling in siblings.items() if sibling.is_file()}
+
+
+def read_transforms(path: Path, config: DataConfig) -> Listing:
+    files = split_files(path)
+    source = next(iter(files.values()))
+    finder = Finder(source.parent)
+    tops = {split: Keys(read_json(file), str(file)) for split, file in files.items()}
+    frames = [(split, top, frame) for split, top in tops.items() for frame in _frames(top)]
+    require_frame_count(len(frames), source)
+
+    written = [frame.text("file_path") for _, _, frame in frames]
+    named = [_find_image(finder, name) for name in written]
+    if config.images is None:
+        images = finder.settle(written, named)
+    else:
+        images = finder.counterparts(written, finder.chosen_folder("--data.images", config.images))
+    entries = []
+    for (split, top, frame), name, image, original in zip(frames, written, images, named, strict=True):
+        optics = read_optics(top, frame)
+        if image and config.images is not None and optics.needs_size:
+            optics = optics.stated_at(_original_size(original, frame))
+        found = image and _side_files(finder, image, top, frame, config)
+        entries.append(Entry(name, found, read_pose(top, frame), optics, split))
+    _warn_of_unused_keys([keys for _, top, frame in frames for keys in (top, frame)])
+    _warn_of_missing_depths(entries, [_depth_key(top, frame, config) for _, top, frame in frames])
+
+    top = next(iter(tops.values()))
+    return Listing(
+        source=source,
+        format=_dialect(top, [frame for _, _, frame in frames[:1]]),
+        folder=finder.root,
+        entries=_with_named_splits(entries, top),
+        points=_points(finder, top),
+        depth_scale=top.number("integer_depth_scale", 0) if "integer_depth_scale" in top else MILLIMETRE,
+        transparent_colors=(0,) * top.flag("black_transparent") + (255,) * top.flag("white_transparent"),
+        box=_box(top),
+        up=np.array(top.numbers("up", 3)) if "up" in top else None,
+        extras=_extras(top),
+    )
+
+
+def _frames(top: Keys) -> list[Keys]:
+    if "frames" not in top:
+        seems = " It seems to be a camera path, which `export video --path` takes." * (
+            "camera_path" in top or "path" in top
+        )
+        raise UserError(f"{top.place} has no `frames`, so it is not a pose file.{seems} Name the capture's folder.")
+    frames = [Keys(frame, f"{top.place}, frame {number}") for number, frame in enumerate(top.items("frames"), 1)]
+    if "n_frames" in top or "sharpness_discard_threshold" in top:
+        frames.sort(key=lambda frame: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), frame.text("file_path")))
+        kept = _sharp(frames[: int(top.number("n_frames", 0))] if "n_frames" in top else frames, top)
+        if len(kept) < len(frames):
+            log.info(f"{top.place} keeps {len(kept):,} of its {len(frames):,} frames, by `n_frames` or by sharpness.")
+        return kept
+    return frames
+
+
+def _sharp(frames: list[Keys], top: Keys) -> list[Keys]:
+    if "sharpness_discard_threshold" not in top or not all("sharpness" in frame for frame in frames):
+        return frames
+    threshold = top.number("sharpness_discard_threshold")
+    sharpness = [frame.number("sharpness") for frame in frames]
+    around = [sharpness[max(index - 3, 0) : index + 4] for index in range(len(frames))]
+    return [
+        frame
+        for frame, own, near in zip(frames, sharpness, around, strict=True)
+        if threshold <= 0 or own > threshold * sum(near) / len(near)
+    ]
+
+
+def _find_image(finder: Finder, written: str) -> Found | None:
+    if found := finder.find(written):
+        return found
+    # A bare name, or a path through folders that the capture does not have.
+    parts = normalized(written).split("/")
+    if len(parts) > 1 and parts[-2] in finder.folder(finder.root).folders:
+        return None
+    found = finder.at(f"images/{parts[-1]}")
+    return found and Found(found.path, guessed=True)
+
+
+def _original_size(original: Found | None, frame: Keys) -> tuple[int, int]:
+    if original is None:
+        raise UserError(
+            f"{frame.place} has a focal length or a centre in pixels, but no `w` and `h`, and its own image is "
+            "missing, so they cannot be scaled to --data.images. Add `w` and `h`."
+        )
+    header = read_header(original.path)
+    return header.width, header.height
+
+
+def _side_files(finder: Finder, image: Path, top: Keys, frame: Keys, config: DataConfig) -> FrameFiles:
+    beside = finder.folder(image.parent).files
+    dynamic_mask, alpha = f"dynamic_mask_{image.stem}.png", f"{image.name}.alpha{image.suffix}"
+    alpha = alpha if alpha in beside else f"{image.stem}.alpha{image.suffix}"
+    mask = _beside(finder, image, frame.text("mask_path")) if "mask_path" in frame else None
+    if "mask_path" in frame and mask is None:
+        raise UserError(
+            f"{frame.place}: the mask {frame.text('mask_path')[-200:]} is missing. Restore it, or remove `mask_path`."
+        )
+    depth_key = _depth_key(top, frame, config)
+    return FrameFiles(
+        image,
+        ignore_mask=mask,
+        dynamic_mask=image.with_name(dynamic_mask) if dynamic_mask in beside else None,
+        alpha=image.with_name(alpha) if alpha in beside else None,
+        depth=_beside(finder, image, frame.text(depth_key)) if depth_key else None,
+    )
+
+
+def _beside(finder: Finder, image: Path, written: str) -> Path | None:
+    found = finder.find(written)
+    return None if found is None or (found.guessed and found.path == image) else found.path
+
+
+def _depth_key(top: Keys, frame: Keys, config: DataConfig) -> str | None:
+    if not top.flag("enable_depth_loading", default=True):
+        return None
+    if "depth_file_path" in frame:
+        return "depth_file_path"
+    has_unit = "integer_depth_scale" in top or config.depth_scale is not None
+    return "depth_path" if "depth_path" in frame and has_unit else None
+
+
+def _warn_of_missing_depths(entries: list[Entry], keys: list[str | None]) -> None:
+    pairs = zip(entries, keys, strict=True)
+    if lacking := [entry.written for entry, key in pairs if key and entry.files and not entry.files.depth]:
+        log.warning(f"The depth image is missing for {some(lacking)}. Those frames are used without depth.")
+
+
+def _warn_of_unused_keys(objects: list[Keys]) -> None:
+    if any("rolling_shutter" in keys or "transform_matrix_end" in keys for keys in objects):
+        log.warning("A rolling shutter and motion within a frame are not modelled: each frame has one pose.")
+
+
+def _with_named_splits(entries: list[Entry], top: Keys) -> list[Entry]:
+    """nerfstudio's lists of names. A frame that is in several of them is listed once for each."""
+    lists = {split: top.items(f"{split}_filenames") for split in SPLITS if f"{split}_filenames" in top}
+    named = {split: {normalized(str(name)) for name in names} for split, names in lists.items()}
+    if not any(named.values()) or any(entry.split for entry in entries):
+        return entries
+    known = {normalized(entry.written) for entry in entries}
+    for split, names in named.items():
+        if unknown := sorted(names - known):
+            log.warning(f"{top.place}: `{split}_filenames` has names that no `file_path` matches: {some(unknown)}.")
+    named.setdefault("train", known.difference(*named.values()))
+    if unlisted := sorted(known.difference(*named.values())):
+        log.info(f"Left out, since no split of {top.place} names them: {some(unlisted)}")
+    return [
+        replace(entry, split=split) for entry in entries for split in named if normalized(entry.written) in named[split]
+    ]
+
+
+def _points(finder: Finder, top: Keys) -> Array:
+    if "ply_file_path" in top:
+        if found := finder.find(top.text("ply_file_path")):
+            return read_ply_points(found.path)
+        log.warning(f"{top.place}: the points {top.text('ply_file_path')[-200:]} are missing, and are done without.")
+    return np.empty((0, 3))
+
+
+def _dialect(top: Keys, first_frame: list[Keys]) -> str:
+    if any(key in keys for keys in (top, *first_frame) for key in NERFSTUDIO_KEYS):
+        return "nerfstudio"
+    return "Blender" if "camera_angle_x" in top and top.values.keys() <= BLENDER_KEYS else "instant-ngp"
+
+
+def _offset(top: Keys) -> list[float]:
+    return top.numbers("offset", 3) if isinstance(top.values["offset"], list) else [top.number("offset")] * 3
+
+
+def _box(top: Keys) -> Array | None:
+    """instant-ngp's cube, in the file's units."""
+    if not any(key in top for key in ("aabb", "aabb_scale", "scale", "offset")):
+        return None
+    if "aabb" in top:
+        return np.reshape(top.numbers("aabb", 6), (2, 3))
+    scale = top.number("scale", 1e-15, 1e15) if "scale" in top else NGP_SCALE
+    side = top.number("aabb_scale", 0, 1e15) if "aabb_scale" in top else 1
+    offsets = _offset(top) if "offset" in top else [NGP_OFFSET] * 3
+    box = [[(0.5 + sign * side / 2 - offset) / scale for offset in offsets] for sign in (-1, 1)]
+    return np.array(box) if all(math.isfinite(value) for corner in box for value in corner) else None
+
+
+def _extras(top: Keys) -> dict[str, Any]:
+    readers = {
+        "scale": lambda: top.number("scale", 0),
+        "offset": lambda: _offset(top),
+        "aabb": lambda: np.reshape(top.numbers("aabb", 6), (2, 3)).tolist(),
+        "applied_transform": lambda: _rows(top, "applied_transform"),
+        "applied_scale": lambda: top.number("applied_scale"),
+        "orientation_override": lambda: top.text("orientation_override"),
+    }
+    return {key: read() for key, read in readers.items() if key in top}
+
+
+def _rows(top: Keys, key: str) -> list[list[float]]:
+    """The first three rows of a matrix that has three or four."""
+    count = 16 if len(top.items(key)) in (4, 16) else 12
+    return np.reshape(top.numbers(key, count), (-1, 4))[:3].tolist()
