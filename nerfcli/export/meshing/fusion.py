@@ -13,6 +13,7 @@ from nerfcli.export.meshing.views import View, look_up
 EMPTY_VOTE = 0.15
 HIDDEN_VOTE = 0.004
 GUESS_VOTE = 0.01
+QUORUM = 1.0  # the near votes at which far ones count half
 FLATTEST = 0.3  # a lower cosine would stretch a grazing view's word far along its ray
 GUESS_CELLS = 32
 
@@ -43,16 +44,21 @@ class FusedDistance:
         self.guess = self._guess()
 
     def _votes(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        total, weights = points.new_zeros(2, len(points))
+        total, weights, far_total, far_weights = points.new_zeros(4, len(points))
         for view in self.views:
             distance, facing, _, framed = _clearance(view, points)
             distance = distance.div_(self.band).clamp_(-4, 4)
-            weight = distance.square().neg_().exp_().mul_(facing.square())
+            near = distance.square().neg_().exp_().mul_(facing.square()).mul_(framed)
             # An outline's pixels, which face nowhere, do not carve: that keeps parts as thin as a pixel.
-            weight += torch.where(distance > 0, facing.mul(4 * EMPTY_VOTE).clamp_(max=EMPTY_VOTE), HIDDEN_VOTE)
-            weights += weight.mul_(framed)
-            total.addcmul_(weight, distance.clamp_(-1, 1))
-        return total, weights
+            far = torch.where(distance > 0, facing.mul(4 * EMPTY_VOTE).clamp_(max=EMPTY_VOTE), HIDDEN_VOTE).mul_(framed)
+            distance.clamp_(-1, 1)
+            total.addcmul_(near, distance)
+            far_total.addcmul_(far, distance)
+            weights += near
+            far_weights += far
+        # Far votes know only a side. Where several views see the surface itself, they would just make it lumpy.
+        fade = 1 / (1 + (weights / QUORUM).square())
+        return total + fade * far_total, weights + fade * far_weights
 
     def _guess(self) -> Tensor:
         """A coarse volume in which space that hardly any camera frames is like the nearest space that some do."""
