@@ -123,7 +123,9 @@ def _looks_inward(poses: Tensor, focus: Tensor) -> bool:
     return bool(layout.convergence(forward) > LEAST_CONVERGENCE and facing.double().mean() > 0.7)
 
 
-def _fit_unbounded(capture: Capture, scene: SceneConfig, upright: SceneConfig, poses: Tensor, focus: Tensor) -> SceneConfig:
+def _fit_unbounded(
+    capture: Capture, scene: SceneConfig, upright: SceneConfig, poses: Tensor, focus: Tensor
+) -> SceneConfig:
     center = _vector(scene.center) if scene.center else focus
     draft = replace(upright, kind=scene.kind or "unbounded", center=center.tolist(), radius=1.0)
     positions = SceneFrame(draft).points_to_field(poses[..., 3])
@@ -184,6 +186,8 @@ def fit_scene(capture: Capture, dataset: Dataset, scene: SceneConfig) -> SceneCo
         )
     if None not in asdict(scene).values():
         return scene
+    if capture.up_hint is not None and capture.up_hint.any():
+        scene = _filled(scene, up=capture.up_hint)
     upright = _upright(scene, poses, layout.find_up(poses))
     if dataset.transparent and scene.kind in (None, "object"):
         if fitted := _fit_object(capture, dataset, scene, upright):
@@ -199,7 +203,9 @@ def fit_scene(capture: Capture, dataset: Dataset, scene: SceneConfig) -> SceneCo
     if scene.kind == "aerial" or (one_way and not scene.kind):
         up = _flight_up(poses, surface)
         if up is not None or scene.kind:
-            level = _upright(scene, poses, up if up is not None else normalize(positions.mean(0) - points.mean(0), dim=0))
+            level = _upright(
+                scene, poses, up if up is not None else normalize(positions.mean(0) - points.mean(0), dim=0)
+            )
             return _fit_surface(scene, replace(draft, kind="aerial", up=level.up, heading=level.heading), points)
     if scene.kind == "forward" or (one_way and not scene.kind):
         return _fit_forward(scene, draft, poses, surface)

@@ -11,8 +11,9 @@ from nerfcli.data.scene.silhouettes import Silhouettes
 from nerfcli.geometry.cameras import Cameras
 
 WRONG_MATTES = 0.06  # the share of the views of a place that may call it empty
-SEEN_BY_ANY = 0.1  # a part of the object is in at least this share of the pictures that cut the object off,
-SEEN_BY_WHOLE = 0.6  # and this share of those that seem to show all of it
+SEEN_BY_WHOLE = 0.6  # a part of the object is in at least this share of the pictures that seem to show all of it,
+SEEN_BY_CUT = 0.3  # of those that cut a little off,
+SEEN_BY_ANY = 0.1  # and of those whose edge is half covered
 SLACK = math.sqrt(2)  # blocks: a gap is between two blocks' centres, and both points may be at corners
 CHUNK = 4096  # cells at a time, to stay in the cache
 
@@ -52,7 +53,8 @@ class Hull:
         rays, step = own_rays(self.cameras), silhouettes.extents / (PROBES - 1)
         across, down = (rays.diff(dim=axis).norm(dim=-1).amin((1, 2)).clamp(min=1e-9) for axis in (2, 1))
         self.blocks_per_radian = torch.maximum(step[:, 0] / across, step[:, 1] / down)[:, None] * 1.05
-        self.views_needed = max(2, float(torch.where(silhouettes.whole, SEEN_BY_WHOLE, SEEN_BY_ANY).sum()))
+        shares = SEEN_BY_CUT + (SEEN_BY_ANY - SEEN_BY_CUT) * (2 * silhouettes.cut).clamp(max=1)
+        self.views_needed = max(2, float(shares.where(silhouettes.cut > 0, SEEN_BY_WHOLE).sum()))
 
     def touches(self, cells: Tensor, resolution: int) -> Tensor:
         """Whether any part of each cell [P, 3] may belong to the object."""

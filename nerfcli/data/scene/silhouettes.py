@@ -19,7 +19,7 @@ class Silhouettes:
     indices: Tensor  # [V], the cameras
     extents: Tensor  # [V, 2], each picture's width and height in blocks
     gaps: Tensor  # [V, side, side], in blocks, with the picture's corner at row 1, column 1
-    whole: Tensor  # [V], whether the silhouette stays clear of the picture's edges
+    cut: Tensor  # [V], the share of the picture's edge that the silhouette covers
     middles: Tensor  # [V, 2], the uv of its centroid
 
 
@@ -67,14 +67,14 @@ def read_silhouettes(dataset: Dataset, most: int) -> Silhouettes:
     slots = dataset.indices.argsort()[evenly(len(dataset.indices), most)]
     blocks = -(-dataset.sizes[slots].amax(1) // BLOCKS)
     mattes = [_matte(dataset, int(slot), int(block)) for slot, block in zip(slots, blocks, strict=True)]
-    whole = [not (matte[[0, -1]].any() or matte[:, [0, -1]].any()) for matte in mattes]
+    cut = [float(np.concatenate([*matte[[0, -1]], *matte.T[[0, -1]]]).mean()) for matte in mattes]
     side = max(max(matte.shape) for matte in mattes) + 2
     filled, middles = np.empty((side, side, len(mattes)), bool), []
     for view, matte in enumerate(mattes):
-        filled[..., view] = not whole[view]  # a silhouette that touches an edge may go anywhere beyond it
+        filled[..., view] = cut[view] > 0  # a silhouette that touches an edge may go anywhere beyond it
         filled[1 : 1 + matte.shape[0], 1 : 1 + matte.shape[1], view] = matte
         profiles = [matte.sum(axis) + 1e-9 for axis in (0, 1)]
         middles.append([np.average(np.arange(len(sums)) + 0.5, weights=sums) / len(sums) for sums in profiles])
     gaps = torch.from_numpy(_chamfer(filled)).permute(2, 0, 1).contiguous()
     extents = dataset.sizes[slots] / blocks[:, None]
-    return Silhouettes(dataset.indices[slots], extents, gaps, torch.tensor(whole), torch.tensor(middles))
+    return Silhouettes(dataset.indices[slots], extents, gaps, torch.tensor(cut), torch.tensor(middles))

@@ -70,10 +70,14 @@ def _nearest_surface(capture: Capture, views: Tensor, frame: SceneFrame) -> Tens
     return None if bounds is None else bounds[views, 0] / frame.scale
 
 
-def _clear_near(support: Tensor, lattice: Tensor, position: Tensor, planes: Tensor, nearest: float, frame: SceneFrame) -> None:
+def _clear_near(
+    support: Tensor, lattice: Tensor, position: Tensor, planes: Tensor, nearest: float, frame: SceneFrame
+) -> None:
     """Empty the cells whose corners are all close to a camera."""
     reach = position + CLEAR_AHEAD * nearest * (all_cells(3) - 1)
-    low, high = (((contract(reach) if frame.contracted else reach) + 1) * RESOLUTION / 2).clamp(0, RESOLUTION).aminmax(dim=0)
+    low, high = (
+        (((contract(reach) if frame.contracted else reach) + 1) * RESOLUTION / 2).clamp(0, RESOLUTION).aminmax(dim=0)
+    )
     x, y, z = (slice(int(start), int(end) + 1) for start, end in zip(low, high, strict=True))
     corners = lattice[:, x, y, z]
     distance = (corners - position[:, None, None, None]).square().sum(0).sqrt() / nearest

@@ -56,9 +56,11 @@ def measured_bounds(capture: Capture) -> Tensor | None:
 def _from_points(capture: Capture, views: Tensor) -> Surface | None:
     if (points := sparse_points(capture)) is None:
         return None
-    view, point = capture.cameras.project(views[:, None], points.expand(len(views), -1, -1))[1].nonzero().unbind(1)
-    poses = capture.cameras.poses[views[view]]
-    return Surface(poses, points[point] - poses[..., 3])
+    seen = capture.cameras.project(views[:, None], points[None])[1]
+    distances = (points - capture.cameras.poses[views, None, :, 3]).norm(dim=-1)
+    distances, nearest = distances.masked_fill(~seen, torch.inf).min(0)  # the view least likely to be blocked
+    poses = capture.cameras.poses[views[nearest[distances.isfinite()]]]
+    return Surface(poses, points[distances.isfinite()] - poses[..., 3])
 
 
 def _from_depths(capture: Capture, views: Tensor, uv: Tensor, depths: Tensor) -> Surface:
@@ -108,4 +110,7 @@ def find_surface(capture: Capture, dataset: Dataset, around_cameras: SceneFrame)
         "If the result is blurred, set --scene.center and --scene.radius."
     )
     poses, rays = capture.cameras.poses[views], directions_through(capture.cameras[views], picture_grid(3, 3))
-    return Surface(poses.repeat_interleave(9, 0), rays.reshape(-1, 3) * GUESSED_DEPTH * around_cameras.scale)
+    depth = GUESSED_DEPTH * around_cameras.scale
+    if capture.box_hint is not None:  # its centre is usually the subject, while its size is often far too generous
+        depth = max(around_cameras.scale, float((capture.box_hint.mean(0) - poses[..., 3]).norm(dim=1).median()))
+    return Surface(poses.repeat_interleave(9, 0), rays.reshape(-1, 3) * depth)

@@ -50,6 +50,16 @@ class Truth:
     poses: dict[str, Array]  # [3, 4] camera-to-world in CV axes, before any disturbance
     depths: dict[str, Array]  # [H, W] distance along each pixel's centre ray, 0 for a miss
     exposures: dict[str, float]
+    rays: Array  # [3, H, W] through the pixels' centres, in a camera's own axes
+
+    def seen_points(self) -> Array:
+        """A point [P, 3] of the surface for each pixel of the training views that shows it."""
+        seen = [
+            (self.rays * self.depths[name])[:, self.depths[name] > 0].T @ pose[:, :3].T + pose[:, 3]
+            for name, pose in self.poses.items()
+            if name.startswith("train")
+        ]
+        return np.concatenate(seen)
 
     def distance(self, points: ArrayLike) -> Array:
         """Signed distance from points [P, 3] to the surface, negative inside. Over hills it falls a little short."""
@@ -121,14 +131,9 @@ def _save(path: Path, pixels: Array) -> None:
     Image.fromarray(pixels).save(path, compress_level=1)
 
 
-def _save_points(path: Path, truth: Truth, rays: Array, count: int, random: np.random.Generator) -> None:
-    seen = []
-    for name, pose in truth.poses.items():
-        if name.startswith("train"):
-            depth = truth.depths[name]
-            seen.append((rays * depth)[:, depth > 0].T @ pose[:, :3].T + pose[:, 3])
-    header = ["ply", "format ascii 1.0", f"element vertex {count}", *(f"property double {a}" for a in "xyz")]
-    np.savetxt(path, random.choice(np.concatenate(seen), count), header="\n".join([*header, "end_header"]), comments="")
+def _save_points(path: Path, points: Array) -> None:
+    header = ["ply", "format ascii 1.0", f"element vertex {len(points)}", *(f"property double {a}" for a in "xyz")]
+    np.savetxt(path, points, header="\n".join([*header, "end_header"]), comments="")
 
 
 def write_scene(
@@ -176,7 +181,7 @@ def write_scene(
     keys, rays = _lens(lens, scene.field_of_view, size, fine)
     centre_rays = _lens(lens, scene.field_of_view, size, 1)[1]
     ball = shapes.Sphere(radius=0.3, at=scene.intruder_at, paint=plain(INTRUDER_COLOR))
-    truth = Truth(scene.solids, similarity or Similarity(), {}, {}, {})
+    truth = Truth(scene.solids, similarity or Similarity(), {}, {}, {}, centre_rays)
     frames: dict[str, list[dict[str, Any]]] = {"train": [], "test": []}
 
     for number, (name, pose) in enumerate(tqdm(_poses(scene, views, test_views).items(), kind, disable=None)):
@@ -205,7 +210,7 @@ def write_scene(
         keys = {"camera_angle_x": np.radians(scene.field_of_view)}
     if points:
         keys["ply_file_path"] = "points.ply"
-        _save_points(folder / "points.ply", truth, centre_rays, points, random)
+        _save_points(folder / "points.ply", random.choice(truth.seen_points(), points))
     for split, listed in frames.items():
         (folder / f"transforms_{split}.json").write_text(json.dumps(keys | {"frames": listed}, indent=1))
     return truth
