@@ -132,7 +132,7 @@ def _require_movement(positions: Array, source: Path) -> None:
     if len(positions) > 1 and np.ptp(positions, axis=0).max() <= 1e-12 * np.abs(positions).max():
         raise UserError(
             f"The cameras of {source} all have one position, so nothing shows depth. "
-            "Check the poses' translations, or take photographs from several places."
+            "Check that the poses have translations and are not inverted, or take photographs from several places."
         )
 
 

@@ -74,5 +74,10 @@ class Capture:
     def image_paths(self) -> list[Path]:
         return [files.image for files in self.files]
 
+    @property
+    def all_paths(self) -> set[Path]:
+        """Images, masks and depth images."""
+        return {value for files in self.files for value in vars(files).values() if isinstance(value, Path)}
+
     def indices(self, split: str) -> list[int]:
         return [index for index, name in enumerate(self.splits) if name == split]

@@ -1,0 +1,56 @@
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from nerfcli.cli.common import JsonOption, Result, log
+from nerfcli.config import DataConfig
+from nerfcli.errors import UserError
+from nerfcli.files import require_writable
+
+
+@dataclass(kw_only=True)
+class Options(JsonOption):
+    """Read a capture as training does, describe it, and warn of the usual mistakes."""
+
+    capture: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
+    """A folder of photographs with poses, or its pose file."""
+    plot: Annotated[Path | None, tyro.conf.arg(metavar="FILE.png")] = None
+    """Draw the cameras and the sparse points from four sides."""
+    data: DataConfig = field(default_factory=DataConfig)
+
+
+def run(options: Options) -> Result:
+    if options.plot and options.plot.suffix.lower() != ".png":
+        raise UserError(f"--plot is {options.plot}, but must end in .png.")
+
+    from nerfcli.data.discovery import read_capture
+    from nerfcli.data.inspection.frames import describe_frames
+    from nerfcli.data.inspection.mistakes import find_mistakes
+    from nerfcli.data.inspection.plot import plot_cameras
+    from nerfcli.data.inspection.summary import lens_names, split_counts, summarize
+
+    capture = read_capture(options.capture, options.data)
+    if options.plot:
+        if options.plot.exists() and any(options.plot.samefile(path) for path in capture.all_paths):
+            raise UserError(f"--plot is {options.plot}, which is one of the capture's own files. Choose another name.")
+        require_writable(options.plot)
+    frames = describe_frames(capture, options.data)
+    warnings = find_mistakes(capture, frames)
+    for warning in warnings:
+        log.warning(warning)
+    text = summarize(capture, frames)
+    if options.plot:
+        plot_cameras(capture, options.plot)
+        text += f"\nThe picture of the cameras is in {options.plot}"
+    data = {
+        "source": capture.source,
+        "format": capture.format,
+        "splits": split_counts(capture),
+        "points": len(capture.points.positions) if capture.points else 0,
+        "warnings": warnings,
+        "plot": options.plot,
+        "frames": [vars(frame) | {"lens": lens} for frame, lens in zip(frames, lens_names(capture), strict=True)],
+    }
+    return Result(text, data)

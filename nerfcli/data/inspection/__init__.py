@@ -1,0 +1,1 @@
+"""What `nerfcli inspect` shows of a capture: its frames, its likely mistakes and a picture of its cameras."""
