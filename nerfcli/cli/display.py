@@ -37,7 +37,7 @@ def rate(samples_per_second: float) -> str:
     return f"{samples_per_second / 1e6:.1f}M samples/s" if millions else f"{samples_per_second / 1e3:.0f}k samples/s"
 
 
-def _figures(progress: "Progress") -> str:
+def figures(progress: "Progress") -> str:
     left = progress.seconds * max(1 - progress.fraction, 0) / max(progress.fraction, 1e-9)
     return f"step {progress.step:,}, {duration(left)} left, PSNR {progress.psnr:.1f} dB, {rate(progress.samples_per_second)}"
 
@@ -51,7 +51,7 @@ class _PlainLines:
         part = int(progress.fraction * _LINES_IN_A_RUN)
         if part > self._part or progress.seconds - self._seconds >= _SECONDS_BETWEEN_LINES or progress.finished:
             self._part, self._seconds = part, progress.seconds
-            log.info("%3d%%  %s", 100 * progress.fraction, _figures(progress))
+            log.info("%3d%%  %s", 100 * progress.fraction, figures(progress))
 
 
 class _LiveBar:
@@ -75,7 +75,7 @@ class _LiveBar:
     def show(self, progress: "Progress") -> None:
         # A terminal that has closed must not keep the run from saving.
         with suppress(OSError):
-            self._bar.update(self._task, completed=progress.fraction, description=_figures(progress))
+            self._bar.update(self._task, completed=progress.fraction, description=figures(progress))
             if not self._bar.live.is_started:
                 self._closing.callback(self._stop)
                 self._bar.start()

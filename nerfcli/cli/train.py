@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields, make_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 
 from nerfcli.cli.common import DeviceOptions, JsonOption, Result, log, parse_options, shell_line
-from nerfcli.cli.display import duration, progress_display, rate
+from nerfcli.cli.display import duration, figures, progress_display, rate
 from nerfcli.cli.settings import take_settings
+from nerfcli.cli.view import ServerOptions, training_viewer
 from nerfcli.config import Config
 from nerfcli.config_file import Changes, changes_in, flag_of, merged
 
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(kw_only=True)
-class Options(JsonOption, DeviceOptions):
+class Options(ServerOptions, JsonOption, DeviceOptions):
     """Learn a radiance field from a capture. No option is needed: a setting that is None is found or chosen."""
 
     capture: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA")]
@@ -34,6 +36,8 @@ class Options(JsonOption, DeviceOptions):
     """A preset (preview, default, quality, paper) or a YAML file. Flags win over it."""
     resume: tyro.conf.FlagCreatePairsOff[bool] = False
     """Carry on the run in --out, or start it if there is none. A budget given with this is the new total."""
+    view: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Watch the training in a browser. An open page takes at most a fifth of the time."""
     flags: tyro.conf.Suppress[Changes] = field(default_factory=dict)
 
 
@@ -60,10 +64,13 @@ def run(options: Options) -> Result:
     job = new_job(options.capture, folder, None, options.device, options.backend, options.resume)
     if not job.ranks.leads:
         log.setLevel(logging.ERROR)
-    with progress_display() as show:
+    viewing = training_viewer(options, folder.path) if options.view and job.ranks.leads else nullcontext()
+    with viewing as viewer, progress_display() as show:
 
         def watch(pipeline: "Pipeline", progress: "Progress") -> None:
             show(progress)
+            if viewer and not progress.finished:
+                viewer.after_round(pipeline, progress.fraction, figures(progress))
 
         outcome = run_job(job, changes, watch)
     status = 128 + outcome.stopped_by if outcome.stopped_by else 0

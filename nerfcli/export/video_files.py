@@ -1,5 +1,6 @@
 """Frames into an MP4, a GIF or a folder. Nothing takes the output's name until every frame is there."""
 
+import logging
 import re
 import subprocess
 import tempfile
@@ -16,7 +17,11 @@ from nerfcli import limits
 from nerfcli.errors import NerfError, UserError
 from nerfcli.files import replacing, require_writable
 
+log = logging.getLogger("nerfcli")
+
 VideoFormat = Literal["mp4", "gif", "folder"]
+GIF_SIDE = 480
+GIF_FPS = 50.0  # browsers slow down a GIF that is any faster
 
 _FRAME = re.compile(r"render_\d{5}\.png")
 _ENCODERS = {
@@ -35,7 +40,17 @@ def video_format(out: Path) -> VideoFormat:
         return "mp4" if suffix == ".mp4" else "gif"
     if suffix[1:2].isalpha() and not out.is_dir():
         raise UserError(f"--out ends in {out.suffix}, but must end in .mp4 or .gif, or be a folder for the frames.")
+    require_writable(out / "render_00000.png")
     return "folder"
+
+
+def fitting_size(kind: VideoFormat, size: tuple[int, int]) -> tuple[int, int | None]:
+    """The resolution when none is asked for. A GIF compresses so badly that it is kept small."""
+    return (max(1, size[0] * GIF_SIDE // max(size)), None) if kind == "gif" and max(size) > GIF_SIDE else size
+
+
+def playable_fps(kind: VideoFormat, fps: float) -> float:
+    return min(max(fps, 0.1), GIF_FPS if kind == "gif" else 240)
 
 
 def encodable_size(kind: VideoFormat, size: tuple[int, int], frames: int) -> tuple[int, int]:
@@ -51,7 +66,11 @@ def encodable_size(kind: VideoFormat, size: tuple[int, int], frames: int) -> tup
             f"A GIF may have at most {limits.GIF_PIXELS:,} pixels over all its frames. "
             "Lower --resolution or --frames, or write an MP4."
         )
-    return (width + width % 2, height + height % 2) if kind == "mp4" else size
+    even = width + width % 2, height + height % 2
+    if kind != "mp4" or even == size:
+        return size
+    log.info(f"Browsers play an MP4 only if its sides are even, so {width}x{height} becomes {even[0]}x{even[1]}.")
+    return even
 
 
 def write_frames(out: Path, kind: VideoFormat, frames: Iterable[np.ndarray], size: tuple[int, int], fps: float) -> None:
@@ -65,7 +84,6 @@ def write_frames(out: Path, kind: VideoFormat, frames: Iterable[np.ndarray], siz
 
 def _write_folder(out: Path, frames: Iterable[np.ndarray]) -> None:
     """The frames of an earlier video are replaced, and every other file stays."""
-    require_writable(out / "render_00000.png")
     with tempfile.TemporaryDirectory(prefix=".partial", dir=out) as staging:
         for number, frame in enumerate(frames):
             Image.fromarray(frame).save(Path(staging, f"render_{number:05}.png"), compress_level=3)

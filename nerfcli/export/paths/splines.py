@@ -19,15 +19,11 @@ _BASES = {
 
 class Keyframes(NamedTuple):
     poses: np.ndarray  # [K, 3, 4]
-    fov: np.ndarray  # [K], vertical, in degrees
-
-
-def even_places(keyframes: int, frames: int, loop: bool) -> np.ndarray:
-    """Where each frame is, counted in keyframes. A loop stops one frame short of its start."""
-    return np.linspace(0, keyframes if loop else keyframes - 1, frames, endpoint=not loop)
+    angles: np.ndarray  # [K], of the view
 
 
 def interpolate(keyframes: Keyframes, places: np.ndarray, spline: Spline, loop: bool) -> Keyframes:
+    """The motion at `places`, which are counted in keyframes."""
     count = len(keyframes.poses)
     if spline == "nearest":
         places, spline = np.floor(places + 0.5), "linear"
@@ -42,5 +38,5 @@ def interpolate(keyframes: Keyframes, places: np.ndarray, spline: Spline, loop: 
         turns[:, i] *= np.where((turns[:, i] * turns[:, i - 1]).sum(-1, keepdims=True) < 0, -1, 1)
     rotations = Rotation.from_quat(np.einsum("nk,nkq->nq", weights, turns)).as_matrix()
     positions = np.einsum("nk,nkp->np", weights, keyframes.poses[neighbours, :, 3])
-    fov = (weights * keyframes.fov[neighbours]).sum(-1).clip(keyframes.fov.min(), keyframes.fov.max())
-    return Keyframes(np.concatenate([rotations, positions[..., None]], -1), fov)
+    angles = (weights * keyframes.angles[neighbours]).sum(-1).clip(keyframes.angles.min(), keyframes.angles.max())
+    return Keyframes(np.concatenate([rotations, positions[..., None]], -1), angles)

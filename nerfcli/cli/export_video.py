@@ -1,0 +1,47 @@
+"""`nerfcli export video`."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+from nerfcli.cli.common import JsonOption, Result, RunOptions, open_run, parse_resolution
+
+
+@dataclass(kw_only=True)
+class Options(JsonOption, RunOptions):
+    """Render a camera path as an MP4, a GIF or a folder of frames."""
+
+    out: Annotated[Path, tyro.conf.arg(metavar="FILE.mp4|.gif|DIR")]
+    """The file to write, or a folder for PNG frames."""
+    path: Annotated[str | None, tyro.conf.arg(metavar="orbit|spiral|tour|FILE")] = None
+    """A file may come from the viewer, `export cameras`, nerfstudio or instant-ngp. By default, what suits the scene."""
+    frames: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """Spread this many frames over the path."""
+    resolution: Annotated[str | None, tyro.conf.arg(metavar="W|WxH")] = None
+    """By default the path file's size, or else the size that was trained on."""
+    fps: Annotated[float | None, tyro.conf.arg(metavar="RATE")] = None
+    """Frames in a second. By default the path file's rate, or else 30."""
+    show: Literal["color", "depth", "normals"] = "color"
+    """What the frames show."""
+    box: Annotated[
+        tuple[float, float, float, float, float, float] | None, tyro.conf.arg(metavar="X0 Y0 Z0 X1 Y1 Z1")
+    ] = None
+    """Render only what lies between these corners, in the capture's coordinates."""
+    draft: bool = False
+    """Cast one ray for each pixel, however small the frames are. It is faster, and fine detail shimmers."""
+    dataparser_transforms: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """For a path from nerfstudio: its run's dataparser_transforms.json, unless that lies beside the path."""
+
+
+def run(options: Options) -> Result:
+    resolution = None if options.resolution is None else parse_resolution(options.resolution)
+
+    from nerfcli.export.video import VideoSettings, export_video
+
+    given = {key.name: getattr(options, key.name) for key in fields(VideoSettings)}
+    settings = VideoSettings(**given | {"resolution": resolution})
+    report = export_video(open_run(options), settings)
+    frames = f"{report.frames:,} frame{'s' * (report.frames != 1)} of {report.width}x{report.height}"
+    return Result(f"Wrote {report.out}: {frames}, {report.frames / report.fps:.1f} s", asdict(report))

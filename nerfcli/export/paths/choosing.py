@@ -1,0 +1,98 @@
+"""From `--path` to a camera path in the field's space."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from nerfcli.data.dataset import scaled_size
+from nerfcli.data.formats.json_text import Keys, read_json
+from nerfcli.errors import UserError
+from nerfcli.export.paths import generated, nerfstudio, values
+from nerfcli.export.paths.instant_ngp import read_instant_ngp
+from nerfcli.export.paths.keyframe_file import read_keyframes
+from nerfcli.export.paths.path import CameraPath, Similarity, pinholes
+from nerfcli.export.paths.pose_file import read_pose_file
+from nerfcli.geometry.lenses import Lens
+from nerfcli.pipeline import Pipeline
+
+log = logging.getLogger("nerfcli")
+
+GENERATED = ("orbit", "spiral", "tour")
+SUITED = {"object": "orbit", "unbounded": "orbit", "forward": "spiral", "room": "tour", "aerial": "tour"}
+SECONDS = {"orbit": 5, "spiral": 6}
+TOUR_SECONDS = 5, 20  # the least and the most
+TOUR_PACE = 1.2  # field units, or radians, in a second
+WIDEST_VIEW, VIEW_OF_A_PANORAMA = 100.0, 65.0  # degrees
+
+
+def default_path(pipeline: Pipeline) -> str:
+    return SUITED[pipeline.config.scene.kind or "object"]
+
+
+def training_poses(pipeline: Pipeline) -> np.ndarray:
+    trained = [index for index, split in enumerate(pipeline.catalog.splits) if split == "train"]
+    return pipeline.cameras.poses[trained or slice(None)].cpu().double().numpy()
+
+
+def usual_picture(pipeline: Pipeline) -> tuple[tuple[int, int], float]:
+    """The commonest size that was trained on, and the degrees that a pinhole like its lens sees along the shorter side."""
+    cameras = pipeline.cameras
+    _, which, counts = cameras.sizes.unique(dim=0, return_inverse=True, return_counts=True)
+    usual = cameras[which == counts.argmax()]
+    size = scaled_size(usual.size(0), pipeline.config.downscale or 1)
+    if usual.lens[0] == Lens.EQUIRECTANGULAR:
+        return (max(1, size[1] * 4 // 3), max(1, size[1] * 3 // 4)), VIEW_OF_A_PANORAMA
+    # With the longer of the two focal lengths, one ray for each pixel is enough at this size.
+    focal = (usual.intrinsics[:, :2].cpu().numpy().astype(float) * size).max(1)
+    return size, min(float(np.degrees(2 * np.arctan(min(size) / 2 / np.median(focal)))), WIDEST_VIEW)
+
+
+def generate(pipeline: Pipeline, name: str, frames: int | None, size: tuple[int, int]) -> CameraPath:
+    cameras = training_poses(pipeline)
+    if name == "tour":
+        seconds = float(np.clip(generated.tour_length(cameras) / TOUR_PACE, *TOUR_SECONDS))
+        poses = generated.tour(cameras, frames or values.frames_in(seconds))
+    else:
+        make = generated.orbit if name == "orbit" else generated.spiral
+        poses = make(cameras, frames or values.frames_in(SECONDS[name]))
+    half_view = np.tan(np.radians(usual_picture(pipeline)[1]) / 2) * size[1] / min(size)
+    return CameraPath(pinholes(poses, np.degrees(2 * np.arctan(half_view)), size), len(poses))
+
+
+def read_path(pipeline: Pipeline, file: Path, dataparser_transforms: Path | None = None) -> CameraPath:
+    """The keys say which program wrote the file."""
+    top, extras = Keys(read_json(file), str(file)), Keys(pipeline.catalog.extras, pipeline.catalog.source)
+    size, to_capture = usual_picture(pipeline)[0], Similarity.to_capture(pipeline.frame)
+    if dataparser_transforms and "camera_path" not in top:
+        raise UserError(f"--dataparser-transforms places a path from nerfstudio, and {file} is not one. Leave it out.")
+    if "camera_path" in top:
+        path = nerfstudio.read_nerfstudio(top, size)
+        record = dataparser_transforms or file.with_name(nerfstudio.TRANSFORMS_FILE)
+        if dataparser_transforms or record.is_file():
+            normalization = nerfstudio.recorded_normalization(record, extras)
+        else:
+            poses = to_capture.poses(pipeline.cameras.poses.cpu().double().numpy())
+            normalization = nerfstudio.default_normalization(poses, Path(pipeline.catalog.source), extras)
+        path = path.moved(normalization.inverse())
+    elif "path" in top:
+        path = read_instant_ngp(top, extras, size)
+    elif "keyframes" in top:
+        path = read_keyframes(top, size)
+    elif "frames" in top:
+        path = read_pose_file(top, size)
+    else:
+        raise UserError(
+            f"{file} is not a camera path: it has no `keyframes`, `frames`, `camera_path` or `path`. "
+            "Give a file from the viewer, from `nerfcli export cameras`, from nerfstudio or from instant-ngp."
+        )
+    path = path.moved(to_capture.inverse())
+    _warn_if_far_away(file, path, training_poses(pipeline)[:, :, 3])
+    return path
+
+
+def _warn_if_far_away(file: Path, path: CameraPath, cameras: np.ndarray) -> None:
+    reach = max(float(np.linalg.norm(cameras, axis=1).max()), 1)
+    if KDTree(cameras).query(path.keyframes.poses[:, :, 3].numpy())[0].min() > 3 * reach:
+        log.warning(f"{file} stays far from all the run's cameras. Was it made for another capture?")

@@ -1,0 +1,48 @@
+"""The crop box. It stands upright in the scene, whatever the capture's axes are."""
+
+import math
+
+import numpy as np
+
+from nerfcli.export.paths.crop_box import CropBox
+from nerfcli.export.paths.path import Similarity
+from nerfcli.pipeline import Pipeline
+from nerfcli.viewer.server import Server
+
+_STEP = 0.01
+_EDGES = [(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit]
+_COLOR = (40, 130, 240)
+
+
+class CropPanel:
+    def __init__(self, server: Server, pipeline: Pipeline) -> None:
+        self.box: CropBox | None = None
+        self._to_capture = Similarity.to_capture(pipeline.frame)
+        reach, start = (2.0, 0.5) if pipeline.frame.contracted else (1.0, 1.0)
+        with server.gui.add_folder("Crop box"):
+            self._on = server.gui.add_checkbox("Crop", False)
+            self._sides = [
+                server.gui.add_multi_slider(
+                    label, -reach, reach, _STEP, (-start, start), min_range=_STEP, marks=(), visible=False
+                )
+                for label in ("Width", "Length", "Height")
+            ]
+            hint = "The box around this one in the capture's coordinates, for the export commands"
+            self._option = server.gui.add_text("For export", "", multiline=True, visible=False, hint=hint)
+        self._outline = server.scene.add_line_segments(
+            "/crop", np.zeros((len(_EDGES), 2, 3)), _COLOR, thickness=2, thickness_units="screen", visible=False
+        )
+        for control in (self._on, *self._sides):
+            control.on_update(self._changed)
+
+    async def _changed(self, _: object) -> None:  # viser calls coroutines in order, and functions in a pool of threads
+        box = CropBox.between(*np.array([side.value for side in self._sides]).T)
+        self._outline.points = box.corners()[np.array(_EDGES)].astype(np.float32)
+        corners = self._to_capture.points(box.corners())
+        decimals = max(0, 3 - math.floor(math.log10(self._to_capture.scale)))
+        self._option.value = "--box " + " ".join(
+            f"{value:z.{decimals}f}" for value in (*corners.min(0), *corners.max(0))
+        )
+        for part in (*self._sides, self._option, self._outline):
+            part.visible = self._on.value
+        self.box = box if self._on.value else None
