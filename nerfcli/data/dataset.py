@@ -23,7 +23,9 @@ log = logging.getLogger("nerfcli")
 
 LONGEST_SIDE = 2000
 DECODED_AT_ONCE = 64_000_000  # pixels on disk over all threads, each of which takes about 12 bytes meanwhile
-PIXELS_PER_TURN = 2_000_000  # on disk; decoding them takes a few percent of the time between two turns
+# Pixels on disk to decode for each call of `rotate`. A round of training on a CPU takes as long as about 40 million.
+EASY_PACE, HURRIED_PACE = 1_000_000, 8_000_000
+ALL_VISITED_BY = 0.8  # of the run
 LEAST_COST = 125_000  # opening a file, however small, takes as long as decoding this many pixels
 GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -54,6 +56,7 @@ class Dataset:
     """The frames `indices` of a capture, by default its training split, on the CPU at about a byte a channel.
 
     Each image in memory has a slot. If the frames do not all fit in `config.memory_gb`, call `rotate` now and then.
+    To carry on where an earlier dataset stopped, pass its `swaps`.
     """
 
     indices: Tensor  # int64 [slots]: the index in the capture of the frame that each slot holds now
@@ -61,6 +64,7 @@ class Dataset:
     transparent: bool  # whether the images show empty space
     has_ignored: bool
     has_depth: bool
+    swaps: int  # how many turns have been taken
 
     def __init__(
         self,
@@ -68,8 +72,9 @@ class Dataset:
         indices: Sequence[int] | Tensor | None = None,
         config: DataConfig | None = None,
         downscale: float = 1,
+        swaps: int = 0,
     ) -> None:
-        self._capture, self._config = capture, config or DataConfig()
+        self._capture, self._config, self.swaps = capture, config or DataConfig(), swaps
         frames = capture.indices("train") if indices is None else [int(index) for index in indices]
         if not frames:
             raise UserError(f"{capture.source} has no frames to train on. Add some, or pass --data.test-every 0.")
@@ -95,7 +100,8 @@ class Dataset:
 
         self._waiting = deque(frames[slots:])
         self._loads: deque[_Load] = deque()
-        self._credit = self._swaps = 0
+        self._credit = self._oldest = 0
+        self._outside = len(frames) - slots
         for start in starts[slots:]:
             self._begin_load(start)
 
@@ -115,12 +121,13 @@ class Dataset:
                 f"The images get {budget / GIB:.3g} GiB of memory, but need at least "
                 f"{1.01 * min(2 * largest, need) / GIB:.3g}. Raise --data.memory-gb, or use --downscale."
             )
-        spare = max(1, min(places // 4, 2 * PIXELS_PER_TURN // min(self._cost.values())))
+        spare = max(1, min(places // 4, HURRIED_PACE // min(self._cost.values())))
         log.info(
             "The %d images need %.3g GiB and get %.3g (--data.memory-gb), so they take turns, %d at a time.",
             *(len(frames), need / GIB, budget / GIB, places - spare),
         )
-        return _spread(frames), places - spare, [max(lengths)] * places
+        order, first = _spread(frames), self.swaps % len(frames)
+        return order[first:] + order[:first], places - spare, [max(lengths)] * places
 
     def _load(self, index: int, start: int) -> int:
         """Decode a frame into the store, and give its least alpha."""
@@ -149,12 +156,19 @@ class Dataset:
         (width, height), start = self.sizes[slot].tolist(), int(self._starts[slot])
         return torch.from_numpy(self._store.color[start : start + width * height]).view(height, width, -1)
 
-    def rotate(self, wait: bool = True) -> None:
+    @property
+    def unvisited(self) -> int:
+        """How many frames have yet to have a turn in memory."""
+        return max(0, self._outside - self.swaps)
+
+    def rotate(self, wait: bool = True, progress: float = 0.0) -> None:
         """Replace the images that have been in memory longest by the next few. If all are in memory, do nothing.
 
-        With `wait`, what is in memory depends only on the number of calls. Without, it never waits for the disk.
+        With `wait`, what is in memory depends only on the calls so far. Without, it never waits for the disk.
+        `progress` through the run, from 0 to 1, makes it hurry if some frames would otherwise never have a turn.
         """
-        self._credit += PIXELS_PER_TURN
+        behind = self.swaps < self._outside * min(1, progress / ALL_VISITED_BY)
+        self._credit += HURRIED_PACE if behind else EASY_PACE
         for _ in range(len(self._loads)):
             load = self._loads[0]
             if self._credit < self._cost[load.index]:
@@ -168,13 +182,13 @@ class Dataset:
 
     def _swap_in(self, load: _Load) -> int:
         """Give a loaded image the oldest slot. Returns the place in the store that is now spare."""
+        self.swaps += 1
         try:
             self._least_alpha = min(self._least_alpha, load.least_alpha.result())
         except UserError as error:  # one bad file must not end a run that is hours old
             log.warning("%s Training goes on without it.", error)
             return load.start
-        slot = self._swaps % len(self.indices)
-        self._swaps += 1
+        slot, self._oldest = self._oldest, (self._oldest + 1) % len(self.indices)
         self._waiting.append(int(self.indices[slot]))
         freed = int(self._starts[slot])
         self.indices[slot], self._starts[slot] = load.index, load.start

@@ -1,5 +1,6 @@
 """Opening and decoding picture, mask and depth files."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,11 +66,18 @@ def read_header(path: Path) -> Header:
             _require_within_limit(path, width, height)
             return Header(width, height, any(channel.name == "A" for channel in header["channels"]), 1)
     with _opened(path) as image:
+        return Header(*image.size, image.has_transparency_data, _orientation(image))
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow always turns these upright itself
+        return 1
+    try:
         # The base class reads only what opening found. A PNG's own method would decode the picture to look further.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-        if image.format == "TIFF" or orientation not in range(1, 9):  # Pillow always turns a TIFF upright itself
-            orientation = 1
-        return Header(*image.size, image.has_transparency_data, int(orientation))
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # editors often damage the tags of a sound picture
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
 
 
 def turned(values: np.ndarray, orientation: int) -> np.ndarray:

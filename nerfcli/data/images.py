@@ -1,5 +1,6 @@
 """A frame's photograph with its masks and depth, at any size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Crop
 
 ASPECT_TOLERANCE = 0.02
+UNDOING = {6: 8, 8: 6}  # EXIF's two quarter turns; every other orientation undoes itself
 
 
 @dataclass
@@ -55,59 +57,66 @@ def _same_aspect(shape: tuple[int, ...], size: tuple[int, int]) -> bool:
 
 
 def _aligned(values: np.ndarray, path: Path, files: FrameFiles, size: tuple[int, int]) -> np.ndarray:
-    """A mask or depth image the same way up as its photograph, whose size is `size`."""
-    if files.apply_exif and not _same_aspect(values.shape, size):
-        values = turned(values, read_header(files.image).orientation)
-    if not _same_aspect(values.shape, size):
+    """A mask or depth image the same way up as its photograph, whose size is `size`.
+
+    Some tools make them from the pixels as stored, and others from the picture as its EXIF tag turns it.
+    """
+    if _same_aspect(values.shape, size):
+        return values
+    orientation = read_header(files.image).orientation
+    upright = turned(values, orientation if files.apply_exif else UNDOING.get(orientation, orientation))
+    if not _same_aspect(upright.shape, size):
         raise UserError(
             f"{path} is {values.shape[1]}x{values.shape[0]}, which is another shape than its photograph's "
             f"{size[0]}x{size[1]}. Make it again from {files.image}."
         )
-    return values
+    return upright
 
 
-def _read_layers(capture: Capture, index: int, config: DataConfig) -> Layers:
-    """At the size on disk, with alpha not multiplied in. The depth keeps its own size."""
-    files, size = capture.files[index], capture.cameras.size(index)
-
-    def fitted(values: np.ndarray, path: Path) -> np.ndarray:
-        values = _aligned(values, path, files, size)
-        return values if values.shape == size[::-1] else nearest(values, size, Crop(0, 0, *size))
-
+def _color(files: FrameFiles, size: tuple[int, int]) -> np.ndarray:
     color = turned(read_color(files.image), read_header(files.image).orientation if files.apply_exif else 1)
     if color.shape[:2] != size[::-1]:
         raise UserError(
             f"{files.image} is {color.shape[1]}x{color.shape[0]}, but its camera is {size[0]}x{size[1]}. "
             "If the file has just changed, start again."
         )
-    rgb, alpha = color[..., :3], color[..., 3] if color.shape[2] == 4 else None
+    return color
+
+
+def _emptied(color: np.ndarray, empty: np.ndarray) -> np.ndarray:
+    alpha = color[..., 3] if color.shape[2] == 4 else np.uint8(255)
+    return np.dstack([color[..., :3], alpha * ~empty])
+
+
+def _read_layers(capture: Capture, index: int, config: DataConfig) -> Layers:
+    """At the size on disk, with alpha not multiplied in. The depth keeps its own size."""
+    files, size = capture.files[index], capture.cameras.size(index)
+
+    def fitted(read: Callable[[Path], np.ndarray], path: Path) -> np.ndarray:
+        values = _aligned(read(path), path, files, size)
+        return values if values.shape[:2] == size[::-1] else nearest(values, size, Crop(0, 0, *size))
+
+    color, ignored, depth = _color(files, size), [], None
     if files.alpha:
-        alpha = fitted(read_color(files.alpha)[..., 0], files.alpha)
+        color = np.dstack([color[..., :3], fitted(read_color, files.alpha)[..., 0]])
     for grey in capture.transparent_colors:
-        alpha = np.where((rgb == grey).all(-1), 0, np.uint8(255) if alpha is None else alpha)
-
-    ignored = []
-    if alpha is not None and config.alpha == "ignore":
-        ignored, alpha = [alpha < 128], None
-    if files.ignore_mask:
-        ignored.append(~fitted(read_mask(files.ignore_mask), files.ignore_mask))
-    if files.dynamic_mask:
-        ignored.append(fitted(read_grey(files.dynamic_mask) > 0, files.dynamic_mask))
+        color = _emptied(color, (color[..., :3] == grey).all(-1))
+    if config.alpha == "ignore" and color.shape[2] == 4:
+        color, ignored = color[..., :3], [color[..., 3] < 128]
     if files.empty_mask:
-        filled = fitted(read_mask(files.empty_mask), files.empty_mask)
-        alpha = filled * (np.uint8(255) if alpha is None else alpha)
-    if alpha is None or alpha.base is not color:
-        color = rgb if alpha is None else np.dstack([rgb, alpha])
-
-    depth = files.depth and _aligned(read_depth(files.depth), files.depth, files, size) * np.float32(
-        capture.depth_scale
-    )
+        color = _emptied(color, ~fitted(read_mask, files.empty_mask))
+    if files.ignore_mask:
+        ignored.append(~fitted(read_mask, files.ignore_mask))
+    if files.dynamic_mask:
+        ignored.append(fitted(read_grey, files.dynamic_mask) > 0)
+    if files.depth:
+        depth = _aligned(read_depth(files.depth), files.depth, files, size) * np.float32(capture.depth_scale)
     return Layers(color, np.logical_or.reduce(ignored) if ignored else None, depth)
 
 
 def _resized_ignored(ignored: np.ndarray, size: tuple[int, int], crop: Crop) -> np.ndarray:
     """A pixel that covers any of an ignored one is ignored too, or an intruder would leave its outline."""
-    return ignored if ignored.shape == size[::-1] == crop[:1:-1] else area_average(ignored, size, crop) > 0
+    return area_average(ignored, size, crop) > 0
 
 
 def read_photograph(

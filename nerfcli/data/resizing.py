@@ -24,6 +24,8 @@ def _averaged_rows(values: np.ndarray, count: int, first: int, kept: int) -> np.
 def area_average(values: np.ndarray, size: tuple[int, int], crop: Crop) -> np.ndarray:
     """float32. Pillow's box filter would not do: it gives each source pixel wholly to one neighbour."""
     rows = _averaged_rows(values, size[1], crop.y, crop.height)
+    if size[0] == values.shape[1]:
+        return rows[:, crop.x : crop.x + crop.width].astype(np.float32, order="C")
     columns = _averaged_rows(np.ascontiguousarray(rows.swapaxes(0, 1)), size[0], crop.x, crop.width)
     return np.ascontiguousarray(columns.swapaxes(0, 1), np.float32)
 

@@ -152,9 +152,9 @@ def fold_radii(rows: Tensor, lens: Tensor, terms: Terms) -> Tensor:
     Past that the polynomial folds back, and would put things that are far out of view into the picture.
     """
     angles = torch.arange(RADII, dtype=rows.dtype) * (math.pi / 2 / RADII)
-    radii = torch.where(lens[:, None] == Lens.PERSPECTIVE, angles.tan(), 2 * angles + math.pi / RADII)
+    radii = torch.where(lens[:, None] == Lens.FISHEYE, 2 * angles, angles.tan())
     warp, s = Warp(rows[:, None], terms), radii.square()
     factor = warp.factor(s)
-    growing = (warp.slope(s, factor) > 0) & (factor > 0) & (radii > -1)
+    growing = ((warp.slope(s, factor) > 0) & (factor > 0)).expand_as(s)
     last = growing.cumprod(1).sum(1, keepdim=True).clamp(min=2) - 1
     return radii.gather(1, last)[:, 0]

@@ -65,7 +65,7 @@ def lead(job: Job, config: Config) -> tuple[Pipeline, Trainer]:
         if job.folder.checkpoint.exists():
             training, spent = checkpoint.load_training(job.folder.checkpoint), 0.0
             pipeline = _saved_pipeline(job, config, capture)
-            dataset = _share_of_images(capture, config, job.ranks)
+            dataset = _share_of_images(capture, config, job.ranks, training)
         else:
             training, (config, dataset) = None, _all_images(capture, _with_downscale(config, capture))
             loaded = time.perf_counter()
@@ -95,7 +95,7 @@ def follow(job: Job) -> tuple[Pipeline, Trainer]:
         pipeline.field.load_state_dict({name: briefing.weights[f"field.{name}"] for name in own})
         pipeline.renderer.set_support(briefing.weights["renderer.occupancy.support"])
     require_same_capture(pipeline, capture)
-    dataset = _share_of_images(capture, config, job.ranks)
+    dataset = _share_of_images(capture, config, job.ranks, briefing.training)
     return pipeline, _trainer(job, pipeline, capture, dataset, briefing.training, briefing.spent_seconds)
 
 
@@ -121,8 +121,12 @@ def _with_downscale(config: Config, capture: Capture) -> Config:
     return replace(config, downscale=factor)
 
 
-def _share_of_images(capture: Capture, config: Config, ranks: Ranks) -> Dataset:
-    return Dataset(capture, capture.indices("train")[ranks.rank :: ranks.count], config.data, config.downscale or 1)
+def _share_of_images(
+    capture: Capture, config: Config, ranks: Ranks, training: checkpoint.TrainingState | None = None
+) -> Dataset:
+    share = capture.indices("train")[ranks.rank :: ranks.count]
+    swaps = int(training.numbers.get("image_swaps", 0)) if training else 0
+    return Dataset(capture, share, config.data, config.downscale or 1, swaps)
 
 
 def _all_images(capture: Capture, config: Config) -> tuple[Config, Dataset]:

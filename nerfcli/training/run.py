@@ -137,6 +137,11 @@ def _train(job: Job, pipeline: Pipeline, trainer: Trainer, after_round: Callable
             after_round(progress, bool(stopped_by) or progress.finished)
             if stopped_by:
                 break
+    if progress.finished and trainer.dataset.unvisited:
+        log.warning(
+            "The run ended before %d images had their turn in memory. Train longer, or raise --data.memory-gb.",
+            trainer.dataset.unvisited,
+        )
     # A signal that came during the last save is still obeyed, or a script's loop over captures would carry on.
     return Outcome(pipeline, progress, first_step_at, stopped_by or request.number)
 

@@ -96,7 +96,7 @@ class Trainer:
         numbers = {"step": self.step, "seconds": self.seconds, "finished": self.finished}
         tensors = self.optimizer.state() | {"log_gain": self.corrections.log_gain.detach()}
         tensors["threshold"] = self.pipeline.renderer.threshold.clone()
-        return TrainingState(tensors, numbers | {"rays_per_sample": self.rays_per_sample})
+        return TrainingState(tensors, numbers | {"rays_per_sample": self.rays_per_sample, "image_swaps": self.dataset.swaps})
 
     def restore(self, state: TrainingState) -> None:
         self.optimizer.restore(state.tensors)
@@ -147,7 +147,7 @@ class Trainer:
             fraction = self._fraction()
             if fraction < 1:
                 self.pruning.after_round(stage, fraction, evaluated * self.ranks.count)
-                self.dataset.rotate(wait=self.config.max_seconds is None)
+                self.dataset.rotate(wait=self.config.max_seconds is None, progress=fraction)
             else:
                 self._finish()
             self.debug = (shaded / cast, evaluated / cast)
