@@ -16,7 +16,7 @@ from nerfcli.config import SceneConfig, SceneKind
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
 from nerfcli.data.scene import layout
-from nerfcli.data.scene.frustums import is_panoramic
+from nerfcli.data.scene.frustums import corner_angles, is_panoramic
 from nerfcli.data.scene.hull import Hull, centers
 from nerfcli.data.scene.silhouettes import read_silhouettes
 from nerfcli.data.scene.surface import Surface, find_surface, sparse_points
@@ -27,6 +27,7 @@ from nerfcli.geometry.frame import SceneFrame
 SURROUND_RATIO = 1.0  # cameras all around the subject
 ARC_RATIO = 0.75  # cameras on one side of it
 FORWARD_RATIO = 0.6
+NORMAL_LENS = 0.45  # radians from the axis to a corner; a longer lens shows less, and gets a smaller box
 FORWARD_CENTER = 1.5  # the depth of a forward capture's centre, in near bounds
 
 SURFACE_TRIM = 0.03  # the share of a room's or a terrain's samples that may lie beyond each side of its box
@@ -50,9 +51,16 @@ KIND_NAMES: dict[SceneKind | None, str] = {
 }
 
 
+def _numbers(values: Tensor) -> Any:
+    """As a config takes them: a number, or a tuple."""
+    return tuple(values.tolist()) if values.ndim else float(values)
+
+
 def _filled(scene: SceneConfig, **found: Any) -> SceneConfig:
     """`scene`, with found values for the keys that it leaves open."""
-    plain = {key: value.tolist() if isinstance(value, Tensor) else value for key, value in found.items()}
+    plain: dict[str, Any] = {
+        key: _numbers(value) if isinstance(value, Tensor) else value for key, value in found.items()
+    }
     return replace(scene, **{key: value for key, value in plain.items() if getattr(scene, key) is None})
 
 
@@ -70,7 +78,7 @@ def _turned_to(scene: SceneConfig, draft: SceneConfig, points: Tensor, trim: flo
     """`draft` with the heading that suits points in its field space, unless the user's `scene` has one."""
     angle = layout.tightest_turn(points[layout.evenly(len(points), 2000), :2], trim)
     heading = SceneFrame(draft).directions_to_capture(_vector((math.cos(angle), math.sin(angle), 0)))
-    return replace(draft, heading=scene.heading or heading.tolist())
+    return replace(draft, heading=scene.heading or _numbers(heading))
 
 
 def _around(scene: SceneConfig, draft: SceneConfig, corners: Tensor) -> SceneConfig:
@@ -90,7 +98,7 @@ def _fit_object(capture: Capture, dataset: Dataset, scene: SceneConfig, upright:
         return None
     focus = layout.find_focus(origins, directions)
     distance = (origins - focus).norm(dim=1).median()
-    draft = replace(upright, kind="object", center=focus.tolist(), radius=1.5 * float(distance))
+    draft = replace(upright, kind="object", center=_numbers(focus), radius=1.5 * float(distance))
 
     def hull() -> Hull:
         return Hull(silhouettes, SceneFrame(draft).cameras_to_field(cameras))
@@ -104,7 +112,7 @@ def _fit_object(capture: Capture, dataset: Dataset, scene: SceneConfig, upright:
                     "Check the poses, and that the background is what is transparent."
                 )
             return None
-        if corners.abs().max() == 1 and draft.center == tuple(focus.tolist()) and not scene.kind:
+        if corners.abs().max() == 1 and draft.center == _numbers(focus) and not scene.kind:
             return None
         draft = _around(SceneConfig(), draft, corners)
         if (corners[1] - corners[0]).max() > 0.3:
@@ -117,6 +125,12 @@ def _fit_object(capture: Capture, dataset: Dataset, scene: SceneConfig, upright:
     return None if corners is None else _around(scene, draft, corners)
 
 
+def _lens_factor(capture: Capture) -> float:
+    training = torch.tensor(capture.indices("train"))
+    angles = corner_angles(capture.cameras[training[layout.evenly(len(training), HULL_VIEWS)]])
+    return min(1.0, float(angles.max()) / NORMAL_LENS)
+
+
 def _looks_inward(poses: Tensor, focus: Tensor) -> bool:
     forward, positions = poses[..., 2], poses[..., 3]
     facing = (normalize(focus - positions, dim=1) * forward).sum(1) > math.cos(math.radians(35))
@@ -127,10 +141,11 @@ def _fit_unbounded(
     capture: Capture, scene: SceneConfig, upright: SceneConfig, poses: Tensor, focus: Tensor
 ) -> SceneConfig:
     center = _vector(scene.center) if scene.center else focus
-    draft = replace(upright, kind=scene.kind or "unbounded", center=center.tolist(), radius=1.0)
+    draft = replace(upright, kind=scene.kind or "unbounded", center=_numbers(center), radius=1.0)
     positions = SceneFrame(draft).points_to_field(poses[..., 3])
     one_sided = float(normalize(positions[:, :2], dim=1).mean(0).norm())  # 0.64 for half a circle
     ratio = SURROUND_RATIO + (ARC_RATIO - SURROUND_RATIO) * min(max((one_sided - 0.4) / 0.4, 0), 1)
+    ratio *= _lens_factor(capture)
     draft = replace(draft, radius=scene.radius or ratio * float(positions.norm(dim=1).median()))
     if (points := sparse_points(capture)) is not None:
         points = SceneFrame(draft).points_to_field(points)
@@ -189,14 +204,14 @@ def fit_scene(capture: Capture, dataset: Dataset, scene: SceneConfig) -> SceneCo
     if capture.up_hint is not None and capture.up_hint.any():
         scene = _filled(scene, up=capture.up_hint)
     upright = _upright(scene, poses, layout.find_up(poses))
-    if dataset.transparent and scene.kind in (None, "object"):
-        if fitted := _fit_object(capture, dataset, scene, upright):
-            return fitted
+    may_be_object = dataset.transparent and scene.kind in (None, "object")
+    if may_be_object and (fitted := _fit_object(capture, dataset, scene, upright)):
+        return fitted
     focus = layout.find_focus(positions, forward)
     if scene.kind in (None, "object", "unbounded") and _looks_inward(poses, focus):
         return _fit_unbounded(capture, scene, upright, poses, focus)
 
-    draft = replace(upright, kind=scene.kind or "room", center=positions.mean(0).tolist(), radius=float(spread))
+    draft = replace(upright, kind=scene.kind or "room", center=_numbers(positions.mean(0)), radius=float(spread))
     surface = find_surface(capture, dataset, SceneFrame(draft))
     points = surface.within(SURFACE_REACH)
     one_way = forward.mean(0).norm() > ONE_WAY and not is_panoramic(capture.cameras[training[:1]])

@@ -32,6 +32,11 @@ def is_panoramic(cameras: Cameras) -> Tensor:
     return own_rays(cameras)[..., 2].amin((1, 2)) < 0.02
 
 
+def corner_angles(cameras: Cameras) -> Tensor:
+    """How far from its axis each camera sees, in radians."""
+    return own_rays(cameras)[..., 2].amin((1, 2)).clamp(max=1).acos()
+
+
 def bounding_planes(cameras: Cameras) -> Tensor:
     """[N, 4, 4]: unit normal and offset of four planes that have all that a camera sees on their positive side."""
     rays = own_rays(cameras).flatten(1, 2)

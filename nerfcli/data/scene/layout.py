@@ -12,7 +12,7 @@ HEADINGS = 360  # tried over a quarter turn
 
 
 def evenly(count: int, most: int) -> Tensor:
-    """At most `most` indices below `count`, from all over that range. Their gaps vary, so as to miss no rig's camera."""
+    """At most `most` indices below `count`, from all over that range. Their gaps vary, to miss no camera of a rig."""
     if count <= most:
         return torch.arange(count)
     strata = torch.arange(most + 1) * count // most

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -54,7 +55,7 @@ def _chamfer(filled: np.ndarray) -> np.ndarray:
     """For maps [rows, columns, V], the distance to the nearest true place, up to 8% short and never too long."""
     gaps = np.where(filled, np.float32(0), np.float32(sum(filled.shape[:2])))
     for lines in (gaps, gaps[::-1], gaps.swapaxes(0, 1), gaps.swapaxes(0, 1)[::-1]):
-        for before, line in zip(lines[:-1], lines[1:], strict=True):
+        for before, line in pairwise(lines):
             slanted = before + math.sqrt(2)
             np.minimum(line, before + 1, out=line)
             np.minimum(line[1:], slanted[:-1], out=line[1:])

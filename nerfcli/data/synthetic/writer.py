@@ -111,7 +111,7 @@ def _photograph(solids: Sequence[shapes.Solid], pose: Array, rays: Array) -> tup
 
 
 def _per_pixel(values: Array, fine: int) -> Array:
-    return np.mean([values[..., row::fine, col::fine] for row in range(fine) for col in range(fine)], 0, np.float32)
+    return np.array([values[..., row::fine, col::fine] for row in range(fine) for col in range(fine)], "f4").mean(0)
 
 
 def _poses(scene: Scene, views: int, test_views: int) -> dict[str, Array]:

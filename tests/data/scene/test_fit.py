@@ -10,6 +10,7 @@ from nerfcli.config import SceneConfig
 from nerfcli.data.scene import describe_scene, fit_scene
 from nerfcli.data.synthetic import Similarity
 from nerfcli.errors import UserError
+from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.frame import SceneFrame
 
 KINDS = {"demo": "object", "unbounded": "unbounded", "room": "room", "forward": "forward", "aerial": "aerial"}
@@ -65,6 +66,14 @@ def test_a_room_is_found_through_a_wide_lens(shoot, lens):
 def test_the_subject_of_photographs_is_in_the_box(shoot, name):
     shot = shoot(name)
     assert in_box(shot.fit(), shot.truth.spheres[0, :3]) < 0.8
+
+
+def test_a_long_lens_gets_a_box_of_about_what_it_shows(shoot):
+    shot = shoot("unbounded")
+    cameras = shot.capture.cameras
+    zoomed = replace(shot.capture, cameras=Cameras.pinhole(cameras.poses, 8, cameras.size(0)))
+    half_view = 3 * np.tan(np.radians(4))  # the cameras stand 3 from the subject
+    assert half_view < fit_scene(zoomed, shot.dataset, SceneConfig()).radius < 4 * half_view
 
 
 def test_stray_points_do_not_move_a_rooms_box(shoot):
