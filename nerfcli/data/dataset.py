@@ -47,7 +47,7 @@ def _spread(indices: list[int]) -> list[int]:
 
 
 class _Load(NamedTuple):
-    index: int
+    frame: int
     start: int
     least_alpha: Future[int]
 
@@ -171,12 +171,12 @@ class Dataset:
         self._credit += HURRIED_PACE if behind else EASY_PACE
         for _ in range(len(self._loads)):
             load = self._loads[0]
-            if self._credit < self._cost[load.index]:
+            if self._credit < self._cost[load.frame]:
                 return
             if not (wait or load.least_alpha.done()):
-                self._credit = self._cost[load.index]
+                self._credit = self._cost[load.frame]
                 return
-            self._credit -= self._cost[load.index]
+            self._credit -= self._cost[load.frame]
             self._begin_load(self._swap_in(self._loads.popleft()))
         self._credit = 0
 
@@ -191,6 +191,6 @@ class Dataset:
         slot, self._oldest = self._oldest, (self._oldest + 1) % len(self.indices)
         self._waiting.append(int(self.indices[slot]))
         freed = int(self._starts[slot])
-        self.indices[slot], self._starts[slot] = load.index, load.start
-        self.sizes[slot] = torch.tensor(self._size[load.index])
+        self.indices[slot], self._starts[slot] = load.frame, load.start
+        self.sizes[slot] = torch.tensor(self._size[load.frame])
         return freed
