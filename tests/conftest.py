@@ -41,3 +41,25 @@ def trained_run(tmp_path_factory, demo_capture):
     status, _, errors = run_cli("train", demo_capture, "--out", run, "--max-steps", 600, "--device", "cpu")
     assert status == 0, errors
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_config(tmp_path_factory):
+    """A config file whose steps take milliseconds, for tests that do not look at the picture."""
+    path = tmp_path_factory.mktemp("configs") / "tiny.yaml"
+    path.write_text(
+        "max_steps: 12\n"
+        "field: {num_levels: 4, finest_resolution: 64, log2_hashmap_size: 12, density_width: 16, color_width: 16}\n"
+        "render: {steps: 64, occupancy_resolution: 64}\n"
+        "train: {batch_samples: 2048}\n"
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, demo_capture, tiny_config):
+    """A finished run of `tiny_config`. Tests share it, so copy it before changing it."""
+    run = tmp_path_factory.mktemp("runs") / "tiny"
+    status, _, errors = run_cli("train", demo_capture, "--out", run, "--config", tiny_config, "--device", "cpu")
+    assert status == 0, errors
+    return run

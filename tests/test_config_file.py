@@ -172,6 +172,10 @@ def test_any_values_give_a_valid_config_or_a_short_refusal(read, given_values):
 
 
 @seeded
-@given(st.integers(0, len(CLEAN)), st.integers(0, 6), st.binary(max_size=4) | st.text("&*!|>%@`{}[]:,?-'\"\\\t\n ").map(str.encode))
+@given(
+    st.integers(0, len(CLEAN)),
+    st.integers(0, 6),
+    st.binary(max_size=4) | st.text("&*!|>%@`{}[]:,?-'\"\\\t\n ").map(str.encode),
+)
 def test_any_damage_to_a_file_gives_a_valid_config_or_a_short_refusal(read, start, removed, added):
     accepted_or_refused(lambda: read(CLEAN.encode()[:start] + added + CLEAN.encode()[start + removed :]))

@@ -100,7 +100,7 @@ def _run(name: str, args: list[str]) -> int:
             raise
         memory = "The GPU's memory" if "CUDA" in str(error) else "Memory"
         raise NerfError(f"{memory} ran out. {COMMANDS[name].to_save_memory}.") from error
-    _show(_strict_json(result.data) if as_json else result.text)
+    _show(_strict_json(result.data) if as_json and result.data else result.text)
     return result.status
 
 

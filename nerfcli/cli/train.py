@@ -75,7 +75,6 @@ def run(options: Options) -> Result:
         outcome = run_job(job, changes, watch)
     status = 128 + outcome.stopped_by if outcome.stopped_by else 0
     if not job.ranks.leads:
-        options.json = False
         return Result(status=status)
     data = _report(job, outcome, started)
     return Result(_closing_lines(job, outcome, data), data, status)

@@ -7,6 +7,10 @@ from nerfcli.training.schedule import Stage, knob
 PROBES_FOR_EACH_SAMPLE = knob("PROBES", 0.3)
 # Pruned space drifts, since nothing trains it. Probing everywhere late in a run lets the weights fit what loading finds.
 FULL_PROBES_AT = (0.6, 0.8, 0.9, 0.96)
+EMPTIED = (
+    "The field has become empty: nothing in it is dense enough to be seen. Check the poses with "
+    "`nerfcli inspect`, or lower --train.learning-rate or --render.occupancy-threshold."
+)
 
 
 class Pruning:
@@ -32,7 +36,9 @@ class Pruning:
 
     def require_something(self) -> None:
         if not self.pipeline.renderer.occupancy.bits.any():
-            raise NerfError(
-                "The field has become empty: nothing in it is dense enough to be seen. Check the poses with "
-                "`nerfcli inspect`, or lower --train.learning-rate or --render.occupancy-threshold."
-            )
+            raise NerfError(EMPTIED)
+
+    def require_opacity(self, summed_opacity: float, samples: float) -> None:
+        """Notices a collapse between two probes, before it can be saved, if a step took samples enough to tell."""
+        if samples >= 256 and summed_opacity < 1e-6:
+            raise NerfError(EMPTIED)

@@ -134,7 +134,7 @@ class Trainer:
             rays = max(FEWEST_RAYS, round(stage.batch_samples * min(self.rays_per_sample, 2) / self.ranks.count))
             began = self.seconds
             totals = self._round(stage, steps, rays)
-            self.seconds, loss, error, cast, shaded, evaluated = self._agreed(
+            self.seconds, loss, error, cast, shaded, evaluated, opacity = self._agreed(
                 [time.perf_counter() - self.started, *totals]
             )
             if not math.isfinite(loss):
@@ -142,6 +142,7 @@ class Trainer:
                     f"Training diverged by step {self.step}: the loss is not finite. "
                     "Lower --train.learning-rate and --train.network-learning-rate."
                 )
+            self.pruning.require_opacity(opacity, evaluated / steps)
             self.rays_per_sample = min(cast / max(shaded, 1), 4 * self.rays_per_sample)
             rounds_done, seconds_per_step = rounds_done + 1, (self.seconds - began) / steps
             fraction = self._fraction()
@@ -180,7 +181,7 @@ class Trainer:
             field.active_levels = math.ceil(count * field.encoder.num_levels / self.config.field.num_levels)
 
     def _round(self, stage: schedule.Stage, steps: int, rays: int) -> list[float]:
-        """Returns the mean loss and squared error, and the counts of rays, shaded samples and evaluated samples."""
+        """Returns mean loss and squared error; counts of rays, shaded and evaluated samples; the last step's opacity."""
         train, final = self.config.train, self.pipeline.renderer.marching
         self.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
         self._use_levels(stage.active_levels)
@@ -189,7 +190,8 @@ class Trainer:
         drawn = self.sampler.draw(rays, steps)
         with torch.enable_grad():
             batches = make_batches(self.pipeline, drawn, steps, self.free_space, self.generator)
-            losses, errors, shaded, evaluated = zip(*(self._step(batch, marching) for batch in batches), strict=True)
+            results = [self._step(batch, marching) for batch in batches]
+        losses, errors, shaded, evaluated, opacities = zip(*results, strict=True)
         self.corrections.settle(self.pipeline.cameras, train.refine_poses)
         squared = (torch.cat(errors).square_() @ errors[0].new_full((3,), 1 / 3)).cpu().view_as(drawn.weight)
         if drawn.pixels.used is not None:
@@ -197,9 +199,10 @@ class Trainer:
         if train.error_sampling:
             self.sampler.report(drawn, squared)
         error = float(torch.dot(squared.flatten(), drawn.weight.flatten())) / squared.numel()
-        return [float(torch.stack(losses).mean()), error, squared.numel(), sum(shaded), sum(evaluated)]
+        counts = [squared.numel(), sum(shaded), sum(evaluated)]
+        return [float(torch.stack(losses).mean()), error, *counts, float(opacities[-1].sum())]
 
-    def _step(self, batch: Batch, marching: Marching) -> tuple[Tensor, Tensor, int, int]:
+    def _step(self, batch: Batch, marching: Marching) -> tuple[Tensor, Tensor, int, int, Tensor]:
         train, rays, count = self.config.train, batch.rays, len(batch.rays)
         if train.refine_poses and self.step >= STEPS_BEFORE_REFINING_POSES:
             rays = self.corrections.moved(rays, batch.camera)
@@ -216,4 +219,4 @@ class Trainer:
             self.ranks.sum_(gradient)
         self.optimizer.step(self.step + 1, schedule.rate_factor(self.step, self._fraction()))
         self.step += 1
-        return loss.detach(), error, rendered.shaded, rendered.evaluated
+        return loss.detach(), error, rendered.shaded, rendered.evaluated, rendered.opacity.detach()
