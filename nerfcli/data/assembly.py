@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy import ndarray as Array
+from torch import Tensor
 
 from nerfcli.config import DataConfig
 from nerfcli.data.capture import Capture, FrameFiles, SparsePoints
@@ -68,8 +69,8 @@ def assemble(listing: Listing, config: DataConfig) -> Capture:
         transparent_colors=listing.transparent_colors,
         points=_points(listing, kept),
         depth_bounds=torch.tensor(bounds, dtype=torch.float64) if all(bounds) else None,
-        box_hint=None if listing.box is None else torch.from_numpy(listing.box),
-        up_hint=None if listing.up is None else torch.from_numpy(listing.up),
+        box_hint=_hint(listing.box),
+        up_hint=_hint(listing.up),
         extras=listing.extras,
     )
 
@@ -103,11 +104,13 @@ def _with_images(listing: Listing) -> dict[int, FrameFiles]:
 
 def _with_poses(listing: Listing, present: dict[int, FrameFiles], sound: Array) -> dict[int, FrameFiles]:
     broken = [listing.entries[index].written for index in present if not sound[index]]
-    cause = "NaN, infinite or without a rotation"
+    cause = "absent, NaN, infinite or without a rotation"
     if len(broken) == len(present):
         raise UserError(f"Every pose in {listing.source} is {cause}: {some(broken)}. Convert or pose them again.")
     if broken:
-        log.warning(f"Skipping {len(broken):,} of {len(listing.entries):,} frames, with a pose {cause}: {some(broken)}")
+        log.warning(
+            f"Skipping {len(broken):,} of {len(listing.entries):,} frames, whose pose is {cause}: {some(broken)}"
+        )
     return {index: files for index, files in present.items() if sound[index]}
 
 
@@ -155,6 +158,10 @@ def _masks(finder: Finder, names: list[str], option: str, chosen: str | None) ->
 def _ignored(files: FrameFiles, chosen: Path | None, empty: Path | None) -> Path | None:
     """An option wins over the pose file, also in what one and the same mask means."""
     return chosen or (None if files.ignore_mask == empty else files.ignore_mask)
+
+
+def _hint(values: Array | None) -> Tensor | None:
+    return torch.from_numpy(values) if values is not None and 0 < np.abs(values).max() < FARTHEST else None
 
 
 def _points(listing: Listing, kept: list[int]) -> SparsePoints | None:

@@ -31,13 +31,18 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def _is_file(entry: os.DirEntry) -> bool:
+    """Only a link costs a question to the system, and one that leads nowhere is no error."""
+    return Path(entry).is_file() if entry.is_symlink() else entry.is_file()
+
+
 class Folder:
     """A folder's contents, listed once, so that a look-up costs the same however many files there are."""
 
     def __init__(self, path: str) -> None:
         try:
             with os.scandir(path) as entries:
-                is_file = {entry.name: entry.is_file() for entry in entries}
+                is_file = {entry.name: _is_file(entry) for entry in entries}
         except PermissionError:
             raise
         except (OSError, ValueError):
@@ -111,13 +116,13 @@ class Finder:
     def at(self, path: str) -> Found | None:
         """The file at `path`, or there with an extension added, or else the only picture there with its stem."""
         parent, name = posixpath.split(path)
-        if (place := self._place(parent)) is None:
+        if (place := self.place(parent)) is None:
             return None
         folder = self.folder(place)
         if exact := folder.spelled(name, folder.files) or next(folder.completed(name), None):
             return Found(place / exact, guessed=False)
         stem, suffix = posixpath.splitext(name)
-        converted = list(folder.completed(stem)) if suffix[1:].isalpha() else []
+        converted = list(folder.completed(stem)) if suffix[1:2].isalpha() else []
         return Found(place / converted[0], guessed=True) if len(converted) == 1 else None
 
     def counterpart(self, written: str, folder: str) -> Found | None:
@@ -143,9 +148,9 @@ class Finder:
 
     def chosen_folder(self, option: str, name: str) -> str:
         """The folder that an option names, relative to the capture where it is inside."""
-        place = self._place(normalized(name))
+        place = self.place(normalized(name))
         if place is None and (completed_by_shell := Path.cwd() / name).is_relative_to(self.root):
-            place = self._place(completed_by_shell.as_posix())
+            place = self.place(completed_by_shell.as_posix())
         if place is None:
             folders = ", ".join(sorted(self.folder(self.root).folders)[:12]) or "none"
             raise UserError(f"{option} is {name}, but {self.root} has no such folder. Its folders: {folders}.")
@@ -157,7 +162,7 @@ class Finder:
             return self.chosen_folder("--data.images", chosen)
         shapes = (re.fullmatch(r"images(?:_([0-9]+))?", name, re.IGNORECASE) for name in self.folder(self.root).folders)
         for _, name in sorted((int(shape[1] or 0), shape[0]) for shape in shapes if shape):
-            if self.pictures_under(name):
+            if self.folder(self.root / name).pictures or self.folder(self.root / name).folders:
                 return name
         return None
 
@@ -168,7 +173,8 @@ class Finder:
         nested = [f"{name}/{file}" for name in below for file in self.folder(self.root / inside / name).pictures]
         return sorted(top.pictures + nested)
 
-    def _place(self, parent: str) -> Path | None:
+    def place(self, parent: str) -> Path | None:
+        """The folder at that path, however its case and accents are spelled."""
         if parent not in self._places:
             self._places[parent] = self._walk(parent)
         return self._places[parent]

@@ -20,11 +20,12 @@ def read_json(path: Path) -> Any:
     """The file's value. Every number in it is a float."""
     if (size := path.stat().st_size) > limits.JSON_BYTES:
         raise UserError(f"{path} has {size:,} bytes, past the limit of {limits.JSON_BYTES:,}. Is it the right file?")
-    data = path.read_bytes()
+    if not (data := path.read_bytes()):
+        raise UserError(f"{path} is empty. Copy or export it again.")
     require_frame_count(data.count(b'"file_path"'), path)
     too_deep = UserError(f"{path} is nested past the limit of {limits.NESTING} levels. Is it the right file?")
     try:
-        value = _parse(data.decode(json.detect_encoding(data)))
+        value = _parse(data.decode(json.detect_encoding(data)), path)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not Unicode text, at byte {error.start:,}. Save it as UTF-8.") from error
     except json.JSONDecodeError as error:
@@ -39,14 +40,21 @@ def read_json(path: Path) -> Any:
     return value
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str, path: Path) -> Any:
+    def without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values = dict(pairs)
+        for key, value in pairs if len(values) < len(pairs) else ():
+            if value is not values[key] and value != values[key]:
+                raise UserError(f"{path} has `{key:.60}` twice in one object, with different values. Remove one.")
+        return values
+
+    decoder = json.JSONDecoder(parse_int=float, object_pairs_hook=without_conflicts)
     try:
-        return json.loads(text, parse_int=float)
+        return decoder.decode(text)
     except json.JSONDecodeError:
         # Blanks take the place of what is removed, so that a message has the right line and column.
         text = _COMMENT.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
-        text = _LOOSE_END.sub(lambda match: match[1] or (" " if match[0] == "," else "NaN"), text)
-        return json.loads(text, parse_int=float)
+        return decoder.decode(_LOOSE_END.sub(lambda match: match[1] or (" " if match[0] == "," else "NaN"), text))
 
 
 def _is_too_deep(value: Any) -> bool:

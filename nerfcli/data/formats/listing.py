@@ -44,7 +44,7 @@ class Listing:
     extras: dict[str, Any] = field(default_factory=dict)
 
 
-def require_frame_count(count: int, source: Path) -> None:
+def require_frame_count(count: int, source: Path | str) -> None:
     if count > limits.FRAMES:
         raise UserError(f"{source} lists {count:,} frames, past the limit of {limits.FRAMES:,}. Keep fewer of them.")
 

@@ -1,7 +1,6 @@
 """transforms.json in the dialects of Blender, instant-ngp and nerfstudio. The keys decide, not the file's name."""
 
 import logging
-import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from nerfcli.data.formats.finder import Finder, Found, normalized
 from nerfcli.data.formats.json_text import Keys, read_json
 from nerfcli.data.formats.listing import Entry, Listing, require_frame_count, some
 from nerfcli.data.formats.ply import read_ply_points
-from nerfcli.data.formats.transforms_camera import read_optics, read_pose
+from nerfcli.data.formats.transforms_camera import has_pose, read_optics, read_pose
 from nerfcli.data.image_files import read_header
 from nerfcli.errors import UserError
 
@@ -50,13 +49,15 @@ def read_transforms(path: Path, config: DataConfig) -> Listing:
         images = finder.settle(written, named)
     else:
         images = finder.counterparts(written, finder.chosen_folder("--data.images", config.images))
+    some_are_posed = any(has_pose(frame) for _, _, frame in frames)
     entries = []
     for (split, top, frame), name, image, original in zip(frames, written, images, named, strict=True):
         optics = read_optics(top, frame)
         if image and config.images is not None and optics.needs_size:
             optics = optics.stated_at(_original_size(original, frame))
         found = image and _side_files(finder, image, top, frame, config)
-        entries.append(Entry(name, found, read_pose(top, frame), optics, split))
+        pose = np.full((3, 4), np.nan) if some_are_posed and not has_pose(frame) else read_pose(top, frame)
+        entries.append(Entry(name, found, pose, optics, split))
     _warn_of_unused_keys([keys for _, top, frame in frames for keys in (top, frame)])
     _warn_of_missing_depths(entries, [_depth_key(top, frame, config) for _, top, frame in frames])
 
@@ -81,6 +82,7 @@ def _frames(top: Keys) -> list[Keys]:
             "camera_path" in top or "path" in top
         )
         raise UserError(f"{top.place} has no `frames`, so it is not a pose file.{seems} Name the capture's folder.")
+    require_frame_count(len(top.items("frames")), top.place)
     frames = [Keys(frame, f"{top.place}, frame {number}") for number, frame in enumerate(top.items("frames"), 1)]
     if "n_frames" in top or "sharpness_discard_threshold" in top:
         frames.sort(key=lambda frame: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), frame.text("file_path")))
@@ -167,6 +169,8 @@ def _warn_of_missing_depths(entries: list[Entry], keys: list[str | None]) -> Non
 def _warn_of_unused_keys(objects: list[Keys]) -> None:
     if any("rolling_shutter" in keys or "transform_matrix_end" in keys for keys in objects):
         log.warning("A rolling shutter and motion within a frame are not modelled: each frame has one pose.")
+    if any("fisheye_crop_radius" in keys for keys in objects):
+        log.warning("`fisheye_crop_radius` is not applied. Leave out a dark rim with `mask_path`.")
 
 
 def _with_named_splits(entries: list[Entry], top: Keys) -> list[Entry]:
@@ -214,8 +218,7 @@ def _box(top: Keys) -> Array | None:
     scale = top.number("scale", 1e-15, 1e15) if "scale" in top else NGP_SCALE
     side = top.number("aabb_scale", 0, 1e15) if "aabb_scale" in top else 1
     offsets = _offset(top) if "offset" in top else [NGP_OFFSET] * 3
-    box = [[(0.5 + sign * side / 2 - offset) / scale for offset in offsets] for sign in (-1, 1)]
-    return np.array(box) if all(math.isfinite(value) for corner in box for value in corner) else None
+    return np.array([[(0.5 + sign * side / 2 - offset) / scale for offset in offsets] for sign in (-1, 1)])
 
 
 def _extras(top: Keys) -> dict[str, Any]:

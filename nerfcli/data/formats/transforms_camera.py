@@ -25,6 +25,10 @@ LISTED_TERMS = ("k1", "k2", "k3", "k4", "p1", "p2")
 FROM_OPENGL, FROM_MITSUBA = (1, -1, -1, 1), (-1, -1, 1, 1)
 
 
+def has_pose(frame: Keys) -> bool:
+    return "transform_matrix" in frame or "transform_matrix_start" in frame
+
+
 def read_pose(top: Keys, frame: Keys) -> Array:
     """[3, 4] camera-to-world in OpenCV's axes, with NaN for what is no number."""
     moving = "transform_matrix" not in frame and "transform_matrix_start" in frame
@@ -42,7 +46,7 @@ def read_optics(top: Keys, frame: Keys) -> Optics:
     def number(key: str) -> float | None:
         return next((keys.number(key) for keys in (frame, top) if key in keys), None)
 
-    model = _model(frame) or _model(top) or "PERSPECTIVE"
+    model = _model(frame) or _model(top, overruled=frame) or "PERSPECTIVE"
     if model not in LENSES:
         raise UserError(
             f"{frame.place}: the lens model {model:.60} is not supported. {SUPPORTED} Undistort the images."
@@ -70,11 +74,11 @@ def read_optics(top: Keys, frame: Keys) -> Optics:
     )
 
 
-def _model(keys: Keys) -> str | None:
+def _model(keys: Keys, overruled: Keys | None = None) -> str | None:
     if "ftheta_p0" in keys:
         return "ftheta"
     for flag, model in MODEL_FLAGS.items():
-        if keys.flag(flag):
+        if keys.flag(flag) and not (overruled and flag in overruled):
             return model
     if "camera_model" in keys:
         return keys.text("camera_model").upper()

@@ -50,6 +50,8 @@ def _too_few(capture: Capture) -> Iterator[str]:
 def _aim(poses: Tensor) -> float:
     """The share of cameras that look at one point, or minus the share that look straight away from it."""
     forward, positions = poses[..., 2], poses[..., 3]
+    if convergence(forward) < PARALLEL:
+        return 0
     cosines = (normalize(find_focus(positions, forward) - positions, dim=1) * forward).sum(1)
     return float((cosines > AIMED).double().mean() - (cosines < -AIMED).double().mean())
 
@@ -71,14 +73,13 @@ def _aims(capture: Capture) -> Iterator[str]:
     if (distances := _distances_to_points(capture)) is not None:
         if distances.isnan().double().mean() > 0.5:
             yield f"Most cameras see none of the sparse points. Are both in the same coordinates? {axes}"
-    elif convergence(poses[..., 2]) > PARALLEL:
-        if _aim(poses) < -0.7:
-            yield (
-                "The cameras look away from each other. That is right for a room seen from its middle. Around an "
-                f"object it means that their axes are flipped. {axes}"
-            )
-        elif _aim(poses) < 0.5 and abs(_aim(_inverted(poses))) > 0.9:
-            yield f"The cameras look at no common point, but would if their matrices were inverted. {axes}"
+    elif _aim(poses) < -0.7:
+        yield (
+            "The cameras look away from each other. That is right for a room seen from its middle. Around an "
+            f"object it means that their axes are flipped. {axes}"
+        )
+    elif _aim(poses) < 0.5 and abs(_aim(_inverted(poses))) > 0.9:
+        yield f"The cameras look at no common point, but would if their matrices were inverted. {axes}"
 
 
 def _distances_to_points(capture: Capture) -> Tensor | None:

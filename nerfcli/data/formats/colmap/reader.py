@@ -13,7 +13,7 @@ from nerfcli.config import DataConfig
 from nerfcli.data.capture import FrameFiles
 from nerfcli.data.formats.colmap import binary, text
 from nerfcli.data.formats.colmap.records import Points, View, to_optics, to_poses
-from nerfcli.data.formats.finder import Finder, Folder
+from nerfcli.data.formats.finder import Finder, Folder, normalized
 from nerfcli.data.formats.listing import Entry, Listing
 from nerfcli.errors import UserError
 
@@ -22,6 +22,7 @@ log = logging.getLogger("nerfcli")
 READERS: dict[str, ModuleType] = {".bin": binary, ".txt": text}
 PLACES = (".", "sparse", "colmap/sparse", "dense/sparse", "dense/0/sparse", "distorted/sparse")
 PLACES += ("colmap_sparse", "colmap_text", "colmap")
+WRAPPERS = ("sparse", "colmap", "colmap_sparse", "colmap_text", "distorted")  # folders that hold no pictures
 
 
 def is_model_file(path: Path) -> bool:
@@ -32,19 +33,17 @@ def find_models(folder: Path) -> Iterator[list[Path]]:
     """The images files of the models in a capture. Those that one reconstruction left come in one list."""
     for place in PLACES:
         parent = folder / place
-        if own := _images_file(parent):
-            yield [own]
         numbered = sorted((len(name), name) for name in Folder(str(parent)).folders if name.isdigit())
-        if models := [model for _, name in numbered if (model := _images_file(parent / name))]:
+        if models := list(filter(None, map(_images_file, [parent, *(parent / name for _, name in numbered)]))):
             yield models
 
 
 def _images_file(folder: Path) -> Path | None:
-    """Half a model counts too, so that the message can name what it lacks."""
+    """Any two of a model's three files count, so that the message can name a missing one. Binary wins a tie."""
     files = Folder(str(folder)).files
-    parts = {suffix: len({f"images{suffix}", f"cameras{suffix}"} & files) for suffix in READERS}
-    best = max(parts, key=lambda suffix: parts[suffix])
-    return folder / f"images{best}" if parts[best] == 2 or parts[".bin"] else None
+    parts = {suffix: [f"{stem}{suffix}" in files for stem in ("images", "cameras", "points3D")] for suffix in READERS}
+    best = max(parts, key=lambda suffix: sum(parts[suffix][:2]))
+    return folder / f"images{best}" if sum(parts[best]) >= 2 else None
 
 
 def largest_model(models: list[Path]) -> Path:
@@ -96,20 +95,28 @@ def read_colmap(path: Path, config: DataConfig) -> Listing:
 
 
 def _pictures_of(model: Path, chosen: str | None) -> tuple[Finder, str]:
-    """The capture's folder and its folder of pictures. They follow from the model's place alone."""
-    base = model.parent if model.name.isdigit() else model
-    base = base.parent if base.name in ("sparse", "colmap_sparse", "colmap_text") else base
-    # Gaussian-splatting scripts pose input/ into distorted/, and then write undistorted copies to images/.
-    if base.name == "distorted" and (base.parent / "input").is_dir():
-        finder = Finder(base.parent)
-        return finder, "input" if chosen is None else finder.chosen_folder("--data.images", chosen)
-    finders = [Finder(base), Finder(base.parent)] if base.name == "colmap" or base == model else [Finder(base)]
-    finder = next((finder for finder in finders if finder.images_folder(None)), finders[0])
-    if folder := finder.images_folder(chosen):
-        return finder, folder
-    if (base / "input").is_dir() and not (base / "distorted").is_dir():
-        return finder, "input"
-    return finder, "" if finder.folder(finder.root).pictures else "images"
+    """The capture's folder and its folder of pictures: the nearest that lie above the model."""
+    places = [model, model.parent]
+    while places[-1].name in WRAPPERS:
+        places.append(places[-1].parent)
+    for place in places:
+        finder = Finder(place)
+        # Gaussian-splatting scripts pose input/ into distorted/, and then write undistorted copies to images/.
+        is_distorted, has_input = place / "distorted" in places, (place / "input").is_dir()
+        if chosen is not None:
+            if finder.place(normalized(chosen)):
+                return finder, finder.chosen_folder("--data.images", chosen)
+        elif has_input and is_distorted:
+            return finder, "input"
+        elif folder := finder.images_folder(None):
+            return finder, folder
+        elif has_input and not (place / "distorted").is_dir():
+            return finder, "input"
+    loose = (place for place in places if Folder(str(place)).pictures)
+    if chosen is None and (with_pictures := next(loose, None)):
+        return Finder(with_pictures), ""
+    finder = Finder(places[-1] if len(places) > 2 or model.name in WRAPPERS else model)
+    return finder, finder.images_folder(chosen) or "images"
 
 
 def _find_images(finder: Finder, folder: str, names: list[str]) -> list[Path | None]:
