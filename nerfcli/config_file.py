@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, is_dataclass, replace
 from functools import cache
-from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -14,6 +13,7 @@ import yaml
 from nerfcli import limits
 from nerfcli.config import Config, key_types
 from nerfcli.errors import UserError
+from nerfcli.files import shipped
 
 Changes = dict[str, Any]
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -48,7 +48,7 @@ def changes_in(source: ConfigSource) -> Changes:
     if not isinstance(source, str | os.PathLike):
         raise UserError(f"The config is {source!r:.80}, but must be a Config, a dictionary, a preset's name or a file.")
     if isinstance(source, str) and source in presets():
-        return _yaml_changes((resources.files("nerfcli") / "configs" / f"{source}.yaml").read_bytes(), source)
+        return _yaml_changes((shipped("configs") / f"{source}.yaml").read_bytes(), source)
     return _yaml_changes(_file_bytes(Path(source)), os.fspath(source))
 
 
@@ -94,7 +94,7 @@ def flag_of(key: str) -> str:
 
 
 def presets() -> list[str]:
-    files = (resources.files("nerfcli") / "configs").iterdir()
+    files = shipped("configs").iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 

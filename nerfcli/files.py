@@ -1,4 +1,4 @@
-"""Writing files so that a failure never leaves half of one."""
+"""The package's own files, and writing files so that a failure never leaves half of one."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nerfcli.errors import NerfError, UserError
+
+
+def shipped(name: str) -> Path:
+    """A top-level folder of the source. A wheel has it inside the package; a checkout, installed or not, beside it."""
+    package = Path(__file__).parent
+    return (package.parent if (package.parent / "csrc" / "cuda").is_dir() else package) / name
 
 
 def _partial(path: Path) -> Path:

@@ -19,6 +19,7 @@ from nerfcli.geometry.contraction import contract
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.geometry.rays import Crop, Rays
 from nerfcli.ops.reference.occupancy import is_occupied
+from nerfcli.rendering.precision import autocast
 from nerfcli.rendering.renderer import VolumeRenderer, density_of
 from nerfcli.sampling.rays import RaySampler
 
@@ -143,7 +144,8 @@ class Pipeline(nn.Module):
         done = 0
         while done < len(rays) or not parts:
             try:
-                result = self.renderer(self.field, rays[done : done + at_once])
+                with autocast(self.renderer, self.field):
+                    result = self.renderer(self.field, rays[done : done + at_once])
             except torch.OutOfMemoryError:
                 if at_once <= 256:
                     raise

@@ -9,7 +9,8 @@ from nerfcli.geometry.rays import Rays
 
 def _cross_matrices(vectors: Tensor) -> Tensor:
     """For each v, the matrix that takes the cross product of v with its argument."""
-    return torch.linalg.cross(torch.eye(3).to(vectors).expand(len(vectors), 3, 3), vectors[:, None].expand(-1, 3, 3))
+    axes = torch.eye(3, dtype=vectors.dtype, device=vectors.device)
+    return torch.linalg.cross(axes.expand(len(vectors), 3, 3), vectors[:, None].expand(-1, 3, 3))
 
 
 class Corrections(nn.Module):

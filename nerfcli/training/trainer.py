@@ -17,11 +17,13 @@ from nerfcli.fields.grid_field import GridField
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.structures import Marching
 from nerfcli.pipeline import Pipeline
+from nerfcli.rendering.precision import autocast, uses_half
 from nerfcli.sampling.pixels import PixelSampler
 from nerfcli.training import schedule
 from nerfcli.training.batches import Batch, make_batches
 from nerfcli.training.corrections import Corrections
 from nerfcli.training.free_space import FreeSpace
+from nerfcli.training.loss_scale import LossScale
 from nerfcli.training.losses import batch_loss
 from nerfcli.training.optimizer import SparseAdam
 from nerfcli.training.pruning import Pruning
@@ -72,6 +74,7 @@ class Trainer:
         self.camera_distance = float(pipeline.cameras.poses[trained, :, 3].norm(dim=-1).median())
         self.corrections = Corrections(len(pipeline.cameras), trained).to(pipeline.device)
         self.optimizer = self._optimizer()
+        self.loss_scale = LossScale(pipeline.device, uses_half(pipeline.renderer, pipeline.field))
         self.pruning = Pruning(pipeline)
         pipeline.renderer.threshold.zero_()
 
@@ -209,14 +212,16 @@ class Trainer:
         if (empty := batch.empty_rays) is not None and empty.far is not None:
             far = torch.cat([empty.far.new_full((count,), torch.inf), empty.far])
             rays = Rays(torch.cat([rays.origins, empty.origins]), torch.cat([rays.directions, empty.directions]), far=far)
-        rendered = self.pipeline.renderer(self.pipeline.field, rays, batch.jitter, marching)
+        with autocast(self.pipeline.renderer, self.pipeline.field):
+            rendered = self.pipeline.renderer(self.pipeline.field, rays, batch.jitter, marching)
         color = rendered.color if empty is None else rendered.color[:count]
         if train.appearance:
             color = self.corrections.exposed(color, batch.camera)
         loss, error = batch_loss(rendered, color, batch, train)
-        loss.backward()
+        self.loss_scale.backward(loss)
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)
+        self.loss_scale.unscale_(self.optimizer.gradients())
         self.optimizer.step(self.step + 1, schedule.rate_factor(self.step, self._fraction()))
         self.step += 1
         return loss.detach(), error, rendered.shaded, rendered.evaluated, rendered.opacity.detach()

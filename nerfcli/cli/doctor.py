@@ -1,0 +1,124 @@
+"""`nerfcli doctor`."""
+
+import os
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from nerfcli.cli.common import DeviceOptions, JsonOption, Result, choose_backend
+from nerfcli.config import FieldConfig
+from nerfcli.errors import NerfError
+
+if TYPE_CHECKING:
+    from nerfcli.ops.backends import Choice
+
+PACKAGES = ("nerfcli", "torch", "numpy", "cuda-bindings", "pycolmap")
+
+
+@dataclass(kw_only=True)
+class Options(JsonOption, DeviceOptions):
+    """Show versions and devices, and compare each kernel with its twin in plain torch. A mismatch exits with 1."""
+
+
+def run(options: Options) -> Result:
+    choice = choose_backend(options)
+    data = {
+        "versions": _versions(),
+        "system": platform.platform(),
+        "cpu": _cpu(),
+        "gpus": _gpus(),
+        "device": str(choice.device),
+        "backend": choice.backend,
+        **_comparison(choice),
+    }
+    return Result("\n".join(_lines(data, choice)), data, 0 if data["ok"] else 1)
+
+
+def _versions() -> dict[str, str | None]:
+    import torch
+
+    installed = {name: next((it.version for it in metadata.distributions(name=name)), None) for name in PACKAGES}
+    return {"python": platform.python_version(), **installed, "torch_cuda": torch.version.cuda}
+
+
+def _cpu() -> dict[str, Any]:
+    import torch
+
+    from nerfcli.ops import cpu
+
+    obstacle = cpu.obstacle(torch.device("cpu"))
+    return {
+        "cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "instruction_sets": cpu.instruction_sets(),
+        "kernels": None if obstacle else cpu.describe(torch.device("cpu")),
+        "obstacle": obstacle,
+    }
+
+
+def _gpus() -> list[dict[str, Any]]:
+    import torch
+
+    from nerfcli.ops import cuda
+    from nerfcli.ops.cuda import cache, driver
+
+    def gpu(device: torch.device) -> dict[str, Any]:
+        properties, obstacle = torch.cuda.get_device_properties(device), cuda.obstacle(device)
+        return {
+            "device": str(device),
+            "name": properties.name,
+            "capability": f"{properties.major}.{properties.minor}",
+            "memory_bytes": properties.total_memory,
+            "driver_cuda": None if obstacle else "{}.{}".format(*driver.version()),
+            "kernels": None if obstacle else cuda.describe(device),
+            "cache": cache.folder(),
+            "obstacle": obstacle,
+        }
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [gpu(torch.device("cuda", index)) for index in range(count)]
+
+
+def _comparison(choice: "Choice") -> dict[str, Any]:
+    """The reference back end is compared too: on a GPU, that checks torch itself."""
+    import torch
+
+    from nerfcli.ops import comparison
+    from nerfcli.ops.backends import kernels_for
+
+    kernels = kernels_for(torch.empty(0, device=choice.device), choice.backend)
+    try:
+        results = comparison.everything(kernels, choice.device, FieldConfig().level_dim)
+    except NerfError as error:
+        return {"checks": [], "failure": str(error), "ok": False}
+    checks = [result._asdict() | {"ok": result.agrees} for result in results]
+    return {"checks": checks, "failure": None, "ok": all(result.agrees for result in results)}
+
+
+def _kernels(hardware: dict[str, Any]) -> str:
+    return f"no kernels, because {hardware['obstacle']}" if hardware["obstacle"] else f"kernels: {hardware['kernels']}"
+
+
+def _lines(data: dict[str, Any], choice: "Choice") -> list[str]:
+    versions, cpu = data["versions"], data["cpu"]
+    rows = [
+        ("Versions", ", ".join(f"{name} {version}" for name, version in versions.items() if version)),
+        ("System", data["system"]),
+        ("CPU", f"using {cpu['threads']} of {cpu['cores']} threads; {_kernels(cpu)}"),
+        *(
+            (gpu["device"], f"{gpu['name']}, {gpu['memory_bytes'] / 2**30:.1f} GiB; {_kernels(gpu)}")
+            for gpu in data["gpus"]
+        ),
+    ]
+    if not data["gpus"]:
+        cause = "torch finds no NVIDIA card or driver" if versions["torch_cuda"] else "this torch is built without CUDA"
+        rows.append(("GPU", f"none: {cause}"))
+    lines = [f"{label:<10}{text}" for label, text in (*rows, ("Chosen", choice.description))]
+    checks = [
+        f"{'ok' if check['ok'] else 'MISMATCH':<10}{check['name']:<24}"
+        f"differs from its twin by {check['error']:.1e}, of {check['tolerance']:.0e} allowed"
+        for check in data["checks"]
+    ]
+    verdict = "Every op agrees with its twin." if data["ok"] else "Use --backend reference, and report this output."
+    return [*lines, "", *checks, data["failure"] or verdict]

@@ -1,0 +1,12 @@
+"""The reference's ops as CUDA kernels, which NVRTC compiles on first use. docs/gpu.md says how they are checked."""
+
+from nerfcli.ops.cuda.adam import adam_step
+from nerfcli.ops.cuda.compositing import composite
+from nerfcli.ops.cuda.encoder import encode
+from nerfcli.ops.cuda.installation import describe, obstacle
+from nerfcli.ops.cuda.occupancy import brick_corners, pack_bricks
+from nerfcli.ops.cuda.sampling import march, thin
+
+PREFERS_HALF = True  # tensor cores and paired atomics
+
+__all__ = ["adam_step", "brick_corners", "composite", "describe", "encode", "march", "obstacle", "pack_bricks", "thin"]

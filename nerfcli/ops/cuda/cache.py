@@ -1,0 +1,43 @@
+"""Compiled programs on disk. Resolution, crop and batch size are arguments of kernels, so they are in no key."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+import platformdirs
+
+from nerfcli.errors import NerfError
+from nerfcli.files import replacing
+from nerfcli.ops.cuda import compiler
+from nerfcli.ops.cuda.sources import Program, headers
+
+DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    return platformdirs.user_cache_path("nerfcli", appauthor=False) / "cuda"
+
+
+def path_for(program: Program, target: str) -> Path:
+    inputs = (program.source, headers(), compiler.options_for(program, target), compiler.version())
+    key = hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
+    return folder() / f"{Path(program.file).stem}-{target}-{key}.bin"
+
+
+def read(path: Path) -> bytes | None:
+    """None unless the file is whole: the driver is given no length, so it would read past the end of a short image."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    digest, image = content[:DIGEST_BYTES], content[DIGEST_BYTES:]
+    return image if hashlib.sha256(image).digest() == digest else None
+
+
+def write(path: Path, image: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            partial.write_bytes(hashlib.sha256(image).digest() + image)
+    except (OSError, NerfError):
+        logging.getLogger("nerfcli").warning("Cannot write %s, so that kernel will be compiled again next time.", path)

@@ -1,0 +1,44 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nerfcli.ops import comparison
+from nerfcli.ops.cuda.launcher import Kernels
+from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.ops.cuda.sources import Program
+from nerfcli.ops.encoding import SECOND_ORDER
+from nerfcli.ops.structures import Composite, Samples
+
+PROGRAM = Program("compositing.cu")
+
+
+class _Composite(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, thickness: Tensor, color: Tensor, samples: Samples, step: float, kernels: Kernels
+    ) -> tuple[Tensor, ...]:
+        count = len(samples.offsets) - 1
+        inputs = (samples.offsets, thickness, color, samples.distance, samples.travel)
+        outputs = tuple(thickness.new_empty(count, *row) for row in ((3,), (), (), (), ()))
+        kernels.launch("composite", count, *inputs, step, samples.length, *outputs)
+        ctx.save_for_backward(*inputs)
+        ctx.step, ctx.kernels = step, kernels
+        ctx.mark_non_differentiable(outputs[-1])
+        ctx.set_materialize_grads(False)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *by_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(SECOND_ORDER)
+        offsets, thickness, color, *_ = inputs = ctx.saved_tensors
+        gradients = thickness.new_empty(thickness.shape), color.new_empty(color.shape)
+        ctx.kernels.launch("composite_gradient", len(offsets) - 1, *inputs, ctx.step, *by_outputs[:-1], *gradients)
+        return *gradients, None, None, None
+
+
+def composite(thickness: Tensor, color: Tensor, samples: Samples, step: float) -> Composite:
+    kernels = LIBRARY.kernels(PROGRAM, thickness.device, lambda: comparison.composite(composite, thickness.device))
+    outputs = _Composite.apply(thickness, color, samples, step, kernels)
+    return Composite._make((*outputs, len(thickness), len(thickness)))

@@ -1,0 +1,47 @@
+"""Marching and thinning. Each reads one number back, its count of samples: a training step's only two read-backs."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nerfcli.geometry.rays import Rays
+from nerfcli.ops import comparison
+from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.ops.cuda.sources import Program
+from nerfcli.ops.structures import Bricks, Marching, Samples
+
+MARCHING, THINNING = Program("marching.cu"), Program("thinning.cu")
+
+
+def _room_for(counts: Tensor) -> Samples:
+    """Unwritten samples. counts: int64 [1 + R], a zero and then the count of each ray."""
+    offsets = counts.cumsum(0)
+    total = int(offsets[-1])
+    floats = (offsets.new_empty(total, *row, dtype=torch.float32) for row in ((3,), (), (), ()))
+    return Samples(offsets, offsets.new_empty(total), *floats)
+
+
+def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Samples:
+    device, count = rays.origins.device, len(rays)
+    kernels = LIBRARY.kernels(MARCHING, device, lambda: comparison.march(march, device))
+    inputs = (rays.origins, rays.directions, rays.near, rays.far, jitter.contiguous(), *bricks, len(bricks.bits))
+    settings = (marching.step, marching.contracted)
+    counts = torch.zeros(1 + count, dtype=torch.int64, device=device)
+    kernels.launch("march", count, *inputs, *settings, counts[1:], *(None for _ in Samples._fields))
+    samples = _room_for(counts)
+    kernels.launch("march", count, *inputs, *settings, None, *samples)
+    return samples
+
+
+def thin(samples: Samples, thickness: Tensor, marching: Marching, phase: Tensor) -> tuple[Samples, Tensor]:
+    device, count = thickness.device, len(samples.offsets) - 1
+    kernels = LIBRARY.kernels(THINNING, device, lambda: comparison.thin(thin, device))
+    settings = (-math.log(marching.stop_transmittance), marching.shaded_samples)
+    boost, counts = thickness.new_zeros(len(thickness)), samples.offsets.new_zeros(1 + count)
+    kernels.launch("choose", count, samples.offsets, thickness, phase, *settings, boost, counts[1:])
+    survivors = _room_for(counts)
+    kept_boost = torch.empty_like(survivors.distance)
+    values = (samples.points, samples.distance, samples.length, samples.travel)
+    kernels.launch("compact", count, samples.offsets, *values, boost, *survivors, kept_boost)
+    return survivors, kept_boost

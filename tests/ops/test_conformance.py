@@ -1,0 +1,345 @@
+"""Every native back end against the twins in ops/reference, which run on the CPU."""
+
+import itertools
+import math
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from nerfcli.geometry.rays import Rays
+from nerfcli.ops import comparison, cpu, cuda, examples, reference
+from nerfcli.ops.comparison import with_gradients
+from nerfcli.ops.examples import moved, uniform, with_each_tensor
+from nerfcli.ops.grid_layout import lay_out
+from nerfcli.ops.structures import AdamStep, Bricks, Marching, Samples
+from tests.ops.cuda.host import on_the_host
+
+CPU = torch.device("cpu")
+TWINS = SimpleNamespace(ops=reference, device=CPU)
+CUDA_BACKENDS = [
+    pytest.param("cuda-host", marks=pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux")),
+    pytest.param("cuda-card", marks=pytest.mark.gpu),
+]
+only_cuda = pytest.mark.parametrize("backend", CUDA_BACKENDS, indirect=True)
+# Around a vector's width and a block's size, and not a multiple of either.
+RAGGED = [0, 1, 7, 17, 128, 129, 2051]
+ADAM = AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15)
+
+
+@pytest.fixture(params=[*CUDA_BACKENDS, *(f"cpu-{name}" for name in cpu.instruction_sets())])
+def backend(request):
+    kind, _, name = request.param.partition("-")
+    if name == "card":
+        yield SimpleNamespace(ops=cuda, device=torch.device("cuda", 0))
+        return
+    with on_the_host() if kind == "cuda" else cpu.using(name):
+        yield SimpleNamespace(ops=cuda if kind == "cuda" else cpu, device=CPU)
+
+
+def strided(tensor):
+    """The same values, with gaps between them, from an odd place in memory."""
+    return torch.stack([torch.zeros_like(tensor), tensor], -1)[..., 1]
+
+
+def offset_by_one(tensor):
+    return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view(tensor.shape)
+
+
+def placed(backend, arguments, arrange=torch.clone):
+    return with_each_tensor(arguments, lambda tensor: arrange(tensor.to(backend.device)))
+
+
+def assert_same(found, expected, tolerance=1e-5):
+    """Floats agree within a share of the largest of them, and integers exactly."""
+    for place, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        scale = float(theirs.detach().abs().max()) if theirs.numel() and theirs.is_floating_point() else 0
+        assert_close(ours.cpu(), theirs, rtol=0, atol=tolerance * scale, msg=lambda text: f"output {place}: {text}")  # noqa: B023
+
+
+def assert_conforms(backend, run, *arguments, tolerance=1e-5, **options):
+    assert_same(run(backend, *arguments, **options), run(TWINS, *arguments), tolerance)
+
+
+def encoded(backend, points, table, layout, arrange=torch.clone, half=False):
+    inputs = [tensor.requires_grad_() for tensor in placed(backend, (points, table), arrange)]
+    with torch.autocast(backend.device.type, torch.float16, enabled=half):
+        features = backend.ops.encode(*inputs, layout)
+    return with_gradients([features.float()], inputs)
+
+
+def marched(backend, *arguments, arrange=torch.clone):
+    return backend.ops.march(*placed(backend, arguments, arrange))
+
+
+def thinned(backend, *arguments, arrange=torch.clone):
+    survivors, boost = backend.ops.thin(*placed(backend, arguments, arrange))
+    return [*survivors, boost.log1p()]
+
+
+def composited(backend, *arguments, arrange=torch.clone, outputs=slice(4)):
+    thickness, color, samples = placed(backend, arguments, arrange)
+    result = backend.ops.composite(thickness.requires_grad_(), color.requires_grad_(), samples, 1 / 32)
+    assert (result.shaded, result.evaluated) == (len(thickness), len(thickness))
+    assert not result.surface.requires_grad
+    return [*with_gradients([*result[outputs], color * 0], [thickness, color]), result.surface]
+
+
+def stepped(backend, *arguments, arrange=torch.clone):
+    tensors = placed(backend, arguments, arrange)
+    backend.ops.adam_step(*tensors, ADAM)
+    return tensors
+
+
+def packed(backend, density, arrange=torch.clone):
+    return [backend.ops.pack_bricks(*placed(backend, (density,), arrange), 0.5)]
+
+
+def corners(backend, bricks, side, arrange=torch.clone):
+    return [backend.ops.brick_corners(*placed(backend, (bricks,), arrange), side, torch.float32)]
+
+
+def test_the_quick_comparison_of_doctor_passes(backend):
+    assert [result for result in comparison.everything(backend.ops, backend.device, 4) if not result.agrees] == []
+
+
+@pytest.mark.parametrize(("input_dim", "level_dim"), list(itertools.product((2, 3, 4, 5), (1, 2, 4, 8))))
+def test_encode_agrees_in_every_shape_and_with_every_option(backend, input_dim, level_dim):
+    for hashing, align_corners, smooth in itertools.product((True, False), repeat=3):
+        layout = examples.layout(input_dim, level_dim, hashing=hashing, align_corners=align_corners, smooth=smooth)
+        assert_conforms(backend, encoded, *examples.points_and_table(layout, 67), layout, tolerance=5e-5)
+
+
+@pytest.mark.parametrize("count", RAGGED)
+def test_encode_takes_any_number_of_points(backend, count):
+    layout = examples.layout(3, 4)
+    assert_conforms(backend, encoded, *examples.points_and_table(layout, count), layout, tolerance=5e-5)
+
+
+@pytest.mark.parametrize("arrange", [strided, offset_by_one])
+def test_encode_takes_tensors_that_are_not_contiguous_or_not_aligned(backend, arrange):
+    layout = examples.layout(3, 4)
+    assert_conforms(backend, encoded, *examples.points_and_table(layout), layout, arrange=arrange, tolerance=5e-5)
+
+
+def test_encode_takes_a_gradient_that_is_one_value_repeated(backend):
+    def table_gradient(backend, points, table, layout):
+        points, table = placed(backend, (points, table))
+        return torch.autograd.grad(backend.ops.encode(points, table.requires_grad_(), layout).sum(), table)
+
+    layout = examples.layout(3, 2)
+    assert_conforms(backend, table_gradient, *examples.points_and_table(layout), layout)
+
+
+def test_encode_gives_the_points_a_gradient_when_the_table_is_frozen(backend):
+    def point_gradient(backend, points, table, layout):
+        points, table = placed(backend, (points, table))
+        return with_gradients([backend.ops.encode(points.requires_grad_(), table, layout)], [points])
+
+    layout = examples.layout(3, 2)
+    assert_conforms(backend, point_gradient, *examples.points_and_table(layout), layout, tolerance=5e-5)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_encode_counts_the_faces_as_inside_and_nan_as_outside(backend, align_corners):
+    layout = examples.layout(3, 2, align_corners=align_corners)
+    inside = torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * 3)
+    outside = torch.tensor([[0.5, 0.5, it] for it in (-1e-7, 1 + 2e-7, math.nan, math.inf, -math.inf, 3e38)])
+    arguments = (torch.cat([inside, outside]), examples.points_and_table(layout)[1], layout)
+    assert_conforms(backend, encoded, *arguments, tolerance=5e-5)
+    features, by_points, _ = encoded(backend, *arguments)
+    assert features[:8].all() and not features[8:].any() and not by_points[8:].any()
+
+
+@pytest.mark.parametrize("hashing", [True, False])
+def test_encode_finds_the_rows_of_levels_whose_strides_pass_32_bits(backend, hashing):
+    layout = lay_out(3, 2, [1 << 16, 1 << 17, 1 << 19], 1 << 10, hashing=hashing)
+    points = (uniform(50, 3) * 16).round() / 16  # so that scaling them is exact
+    assert_conforms(backend, encoded, points, examples.points_and_table(layout)[1], layout)
+
+
+def test_encode_reads_only_the_coarse_levels_when_asked_to(backend):
+    layout = examples.layout(3, 2)
+    assert_conforms(backend, encoded, *examples.points_and_table(layout), layout.coarsest(2), tolerance=5e-5)
+
+
+def test_encode_refuses_second_order_gradients(backend):
+    layout = examples.layout(3, 2)
+    points, table = (tensor.requires_grad_() for tensor in placed(backend, examples.points_and_table(layout)))
+    (by_points,) = torch.autograd.grad(backend.ops.encode(points, table, layout).sum(), points, create_graph=True)
+    with pytest.raises(RuntimeError, match="second-order"):
+        by_points.square().sum().backward()
+
+
+@only_cuda
+@pytest.mark.parametrize(("input_dim", "level_dim"), [(2, 2), (3, 2), (3, 4), (3, 8), (4, 4), (5, 2)])
+def test_encode_under_autocast_is_half_precision_with_float_gradients(backend, input_dim, level_dim):
+    layout = examples.layout(input_dim, level_dim)
+    arguments = examples.points_and_table(layout, 67)
+    assert_conforms(backend, encoded, *arguments, layout, half=True, tolerance=5e-3)
+    with torch.autocast(backend.device.type, torch.float16):
+        assert backend.ops.encode(*placed(backend, arguments), layout).dtype == torch.float16
+
+
+@only_cuda
+def test_encode_with_one_value_in_a_row_stays_in_full_precision_under_autocast(backend):
+    layout = examples.layout(3, 1)
+    assert_conforms(backend, encoded, *examples.points_and_table(layout), layout, half=True, tolerance=5e-5)
+
+
+@only_cuda
+def test_the_gradient_of_points_under_autocast_can_pass_the_largest_half(backend):
+    layout = lay_out(3, 2, [1 << 19], 1 << 10)
+    arguments = ((uniform(50, 3) * 16).round() / 16, examples.points_and_table(layout)[1], layout)
+    assert encoded(TWINS, *arguments)[1].abs().max() > 65504
+    assert_conforms(backend, encoded, *arguments, half=True, tolerance=5e-3)
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+@pytest.mark.parametrize("ended", [False, True])
+@pytest.mark.parametrize("steps", [16, 100, 512])
+def test_march_finds_exactly_the_samples_of_its_twin(backend, contracted, ended, steps):
+    arguments = examples.to_march(Marching(2 / steps, contracted, 1e-2, 0), ended)
+    assert len(marched(TWINS, *arguments).ray) > steps
+    assert_conforms(backend, marched, *arguments, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("count", RAGGED)
+def test_march_takes_any_number_of_rays(backend, count):
+    assert_conforms(backend, marched, *examples.to_march(Marching(1 / 16, False, 1e-2, 0), True, count))
+
+
+def test_march_takes_tensors_that_are_not_contiguous(backend):
+    assert_conforms(backend, marched, *examples.to_march(Marching(1 / 32, False, 1e-2, 0), True), arrange=strided)
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+def test_march_through_an_empty_grid_finds_nothing(backend, contracted):
+    rays, grid, marching, jitter = examples.to_march(Marching(1 / 32, contracted, 1e-2, 0), False)
+    empty = Bricks(grid.bits * 0, torch.full_like(grid.clearance, 12), torch.tensor([[1.0] * 3, [-1.0] * 3]))
+    samples = marched(backend, rays, empty, marching, jitter)
+    assert samples.offsets.tolist() == [0] * (len(rays) + 1) and samples.points.shape == (0, 3)
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+def test_march_through_a_full_grid_takes_every_step_even_along_an_axis(backend, contracted):
+    grid = examples.bricks()
+    full = Bricks(torch.full_like(grid.bits, -1), grid.clearance * 0, torch.tensor([[-1.0] * 3, [1.0] * 3]))
+    directions = torch.cat([torch.eye(3), -torch.eye(3)]).repeat(2, 1)
+    rays = Rays(torch.tensor([0.11, 0.23, 0.37]) - directions * torch.arange(12)[:, None] / 4, directions)
+    arguments = (rays, full, Marching(1 / 32, contracted, 1e-2, 0), torch.full((12,), 0.3))
+    assert marched(TWINS, *arguments).offsets.diff().min() > 10
+    assert_conforms(backend, marched, *arguments, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+@pytest.mark.parametrize("bad", [math.nan, math.inf, 0.0, 1e30])
+def test_march_survives_broken_rays_and_leaves_the_others_alone(backend, contracted, bad):
+    rays, *rest = examples.to_march(Marching(1 / 32, contracted, 1e-2, 0), False)
+    expected = marched(TWINS, rays, *rest)
+    rays.origins[0], rays.directions[1], rays.directions[2, 0] = bad, bad, bad
+    found = moved(marched(backend, rays, *rest), CPU)
+    assert found.offsets[3] <= 3 * 16 * 32
+    assert torch.equal(found.travel[found.ray > 2], expected.travel[expected.ray > 2])
+
+
+@pytest.mark.parametrize("shaded", [0, 1, 8, 32])
+@pytest.mark.parametrize("stop", [1e-6, 2e-3, 0.5])
+def test_thin_keeps_exactly_the_samples_of_its_twin(backend, shaded, stop):
+    arguments = examples.to_thin(Marching(1 / 32, False, stop, shaded))
+    assert 100 < len(thinned(TWINS, *arguments)[1]) < len(arguments[1])
+    assert_conforms(backend, thinned, *arguments)
+
+
+@pytest.mark.parametrize("count", RAGGED)
+def test_thin_takes_any_number_of_rays(backend, count):
+    assert_conforms(backend, thinned, *examples.to_thin(Marching(1 / 32, False, 1e-2, 8), count))
+
+
+def test_thin_takes_tensors_that_are_not_contiguous(backend):
+    assert_conforms(backend, thinned, *examples.to_thin(Marching(1 / 32, False, 1e-2, 8)), arrange=strided)
+
+
+@pytest.mark.parametrize("value", [0.0, 1e30, math.inf])
+def test_thin_takes_clear_and_solid_space(backend, value):
+    samples, thickness, *rest = examples.to_thin(Marching(1 / 32, False, 1e-2, 8))
+    assert_conforms(backend, thinned, samples, torch.full_like(thickness, value), *rest)
+
+
+@pytest.mark.parametrize("count", RAGGED)
+def test_composite_agrees_in_values_and_gradients_for_any_number_of_rays(backend, count):
+    assert_conforms(backend, composited, *examples.to_composite(count), tolerance=5e-5)
+
+
+@pytest.mark.parametrize("output", range(4))
+def test_composite_gives_the_gradient_of_each_output_alone(backend, output):
+    arguments, only = examples.to_composite(), slice(output, output + 1)
+    assert_same(composited(backend, *arguments, outputs=only), composited(TWINS, *arguments, outputs=only), 5e-5)
+
+
+def test_composite_takes_tensors_that_are_not_contiguous(backend):
+    assert_conforms(backend, composited, *examples.to_composite(), arrange=strided, tolerance=5e-5)
+
+
+@pytest.mark.parametrize("value", [0.0, 1e30, math.inf])
+def test_composite_takes_clear_and_solid_space(backend, value):
+    thickness, *rest = examples.to_composite()
+    assert_conforms(backend, composited, torch.full_like(thickness, value), *rest)
+
+
+def test_rays_without_any_samples_are_thinned_and_blended_to_nothing(backend):
+    thickness, color, samples = examples.to_composite()
+    nothing = Samples(samples.offsets * 0, *(values[:0] for values in samples[1:]))
+    phase = uniform(len(samples.offsets) - 1)
+    assert_conforms(backend, thinned, nothing, thickness[:0], Marching(1 / 32, False, 1e-2, 8), phase)
+    assert_conforms(backend, composited, thickness[:0], color[:0], nothing)
+
+
+@only_cuda
+def test_a_thickness_of_nan_reaches_the_colour_of_its_own_ray(backend):
+    samples, thickness, marching, phase = placed(backend, examples.to_thin(Marching(1 / 32, False, 1e-2, 8)))
+    thickness[0] = math.nan
+    survivors, boost = backend.ops.thin(samples, thickness, marching, phase)
+    assert survivors.distance[0] == samples.distance[0] and boost.isfinite().all()
+    result = backend.ops.composite(thickness, samples.points, samples, marching.step)
+    assert result.color.isnan().any(1).nonzero().tolist() == [[samples.ray[0]]]
+
+
+@pytest.mark.parametrize("side", [1, 12, 128])
+@pytest.mark.parametrize("count", [0, 1, 7])
+def test_brick_corners_agree(backend, side, count):
+    bricks = torch.linspace(side**3 - 1, 0, count).long()
+    assert_conforms(backend, corners, bricks, side, arrange=strided, tolerance=0)
+
+
+@pytest.mark.parametrize("count", RAGGED)
+def test_pack_bricks_agrees_and_counts_neither_nan_nor_the_threshold_as_dense(backend, count):
+    density = uniform(count, 64)
+    density[:, 3], density[:, 5], density[::2, 63] = math.nan, 0.5, math.inf
+    assert_conforms(backend, packed, density, arrange=strided)
+
+
+@pytest.mark.parametrize("count", RAGGED)
+def test_adam_step_agrees_for_any_number_of_entries(backend, count):
+    assert_conforms(backend, stepped, *examples.to_step(count))
+
+
+@pytest.mark.parametrize("arrange", [strided, offset_by_one])
+def test_adam_step_writes_into_tensors_that_are_not_contiguous_or_not_aligned(backend, arrange):
+    assert_conforms(backend, stepped, *examples.to_step(67, 4), arrange=arrange)
+
+
+def test_adam_step_leaves_untouched_entries_bit_for_bit_and_clears_the_gradient(backend):
+    before = examples.to_step(301, 2)
+    after, untouched = moved(stepped(backend, *before), CPU), before[1] == 0
+    assert not after[1].any() and (after[0] != before[0])[~untouched].all()
+    assert all(torch.equal(old[untouched], new[untouched]) for old, new in zip(before, after, strict=True))
+
+
+def test_adam_step_moves_an_entry_whose_gradient_is_tiny(backend):
+    values, gradient, mean, square = examples.to_step(301)
+    arguments = (values, gradient * 1e-12, mean * 0, square * 0)
+    assert (stepped(TWINS, *arguments)[0] - values).abs().max() > 0.05
+    assert_conforms(backend, stepped, *arguments)
