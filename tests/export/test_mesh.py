@@ -5,7 +5,10 @@ import trimesh
 
 from nerfcli.errors import UserError
 from nerfcli.export.mesh import export_mesh
+from nerfcli.export.meshing import views
 from nerfcli.export.meshing.settings import MeshSettings
+from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.lenses import WHOLE_SPHERE, Lens
 from tests.export import solids
 from tests.export.solids import ORIGIN, RADIUS, SCALE, ball, cameras_around, paint, pipeline_of, to_field
 
@@ -114,6 +117,24 @@ def test_a_room_faces_its_cameras(export):
     mesh, _ = export(pipeline_of(lambda points: -ball(points), "room", cameras))
     assert off_the_ball(mesh.vertices).max() < 0.02
     assert volume(mesh) == pytest.approx(-BALL_VOLUME, rel=0.04)
+
+
+def test_one_panorama_gives_the_whole_room(export):
+    pose, lens = torch.eye(4)[None, :3], torch.tensor([Lens.EQUIRECTANGULAR])
+    cameras = Cameras(pose, torch.tensor([WHOLE_SPHERE]), torch.tensor([[128, 64]]), lens=lens)
+    mesh, _ = export(pipeline_of(lambda points: -ball(points), "room", cameras))
+    assert mesh.is_watertight and off_the_ball(mesh.vertices).max() < 0.02
+
+
+def test_a_flight_of_many_narrow_views_leaves_no_gap_in_the_ground(export, monkeypatch):
+    monkeypatch.setattr(views, "SURVEY_VIEWS", 8)
+    poses = torch.diag(torch.tensor([1.0, -1, -1, 1]))[:3].repeat(64, 1, 1)
+    poses[:, :, 3] = torch.cartesian_prod(*[torch.linspace(-0.9, 0.9, 8)] * 2, torch.tensor([0.5]))
+    pipeline = pipeline_of(lambda points: points[:, 2], "aerial", Cameras.pinhole(poses, 45, (12, 12)))
+    mesh, _ = export(pipeline)
+    assert mesh.body_count == 1 and mesh.euler_number == 1 and mesh.area > 3.6 * SCALE**2
+    assert np.abs(to_field(mesh.vertices)[:, 2]).max() < 0.02
+    assert (mesh.face_normals @ solids.AXES[2]).min() > 0.9
 
 
 @pytest.mark.parametrize(("name", "up"), [("can.stl", 2), ("can.glb", 1)])

@@ -33,7 +33,7 @@ def placement(
 
 
 def float32_offset(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """What to take from coordinates within these bounds before they become float32: round numbers, and 0 if it can be."""
+    """What to take from coordinates in these bounds before they become float32: round numbers, or 0 if that does."""
     size = (high - low).max()
     if np.abs([low, high]).max() < 16 * size:
         return np.zeros(3)

@@ -29,7 +29,7 @@ class Region:
 
     @classmethod
     def of(cls, pipeline: Pipeline, box: Corners | None) -> Self:
-        """The part of `box`, in the capture's coordinates, that the field reaches. By default the box of full detail."""
+        """The part of `box`, in the capture's coordinates, that the field reaches. By default its detailed box."""
         if box is None:
             # The margin lets an object that touches the box close there.
             reach = 1.0 if pipeline.frame.contracted else 1.1

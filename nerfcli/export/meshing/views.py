@@ -1,7 +1,9 @@
 """Depth and colour of a region as the training cameras see it, with no more views or rays than the cells need."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -17,6 +19,8 @@ SURVEY_VIEWS = 192
 SURVEY_RAYS = 300_000
 VIEWS_OF_A_POINT = 16  # enough to average out each view's error, and to look into hollows
 FEWEST_VIEWS = 32
+MOST_VIEWS = 1536
+MOST_CANDIDATES = 20_000
 NOTHING = 1000.0  # the depth of a ray that hits nothing, past the horizon
 
 
@@ -54,16 +58,15 @@ def look_up(picture: Tensor, places: Tensor, mode: str = "bilinear") -> Tensor:
     return functional.grid_sample(picture[None], places[None, None], mode, "border", align_corners=True)[0, :, 0]
 
 
-def _spread(poses: Tensor, count: int) -> list[int]:
+def _spread(poses: Tensor) -> Iterator[int]:
     """Cameras in an order of which every beginning is well spread in position and direction."""
     positions = poses[:, :, 3]
     features = torch.cat([positions / positions.std(0, correction=0).norm().clamp(min=1e-6), poses[:, :, 2]], 1)
-    order, nearest = [0], torch.full_like(features[:, 0], math.inf)
-    while len(order) < min(count, len(poses)):
-        nearest = nearest.minimum((features - features[order[-1]]).norm(dim=1))
-        nearest[order[-1]] = -1
-        order.append(int(nearest.argmax()))
-    return order
+    nearest = torch.full_like(features[:, 0], math.inf)
+    for _ in range(min(len(poses), MOST_CANDIDATES)):
+        yield (camera := int(nearest.argmax()))
+        nearest = nearest.minimum((features - features[camera]).norm(dim=1))
+        nearest[camera] = -1
 
 
 def _window(cameras: Cameras, camera: int, region: Region, distance: float) -> Window | None:
@@ -98,33 +101,39 @@ def _cast(pipeline: Pipeline, window: Window, region: Region, width: int, height
     return directions.reshape(height, width, 3), depth.view(height, width), color.view(height, width, 3)
 
 
+def _overlap(region: Region, found: dict[int, Tensor]) -> float:
+    """In how many of these views a usual part of the surface is."""
+    cells = region.cells(24).cpu()
+    digits = torch.tensor([1 << 20, 1 << 10, 1])
+    seen = [((region.shares(points).cpu() * cells).long() @ digits).unique() for points in found.values()]
+    return sum(map(len, seen)) / len(torch.cat(seen).unique()) if seen else 0
+
+
 def survey(pipeline: Pipeline, region: Region) -> dict[int, Tensor]:
     """A quick look: for each of many training cameras that sees some, points of the surface inside the region."""
     cameras, splits = pipeline.cameras, pipeline.catalog.splits
     trained = [index for index, split in enumerate(splits) if split == "train"]
-    order = [trained[index] for index in _spread(cameras.poses[trained], SURVEY_VIEWS)]
-    side = min(int(math.sqrt(SURVEY_RAYS / len(order))), 96, int(cameras.sizes.max()))
-    found = {}
-    for camera in tqdm(order, "Finding the subject", unit="view", disable=None, leave=False):
-        if window := _window(cameras, camera, region, 0):
-            directions, depth, _ = _cast(pipeline, window, region, side, side)
-            points = (cameras.poses[camera, :, 3] + directions * depth[..., None]).view(-1, 3)
-            points = points[region.contains(points)]
-            if len(points):
-                found[camera] = points
+    planned = min(len(trained), SURVEY_VIEWS)
+    side = min(int(math.sqrt(SURVEY_RAYS / planned)), 96, int(cameras.sizes.max()))
+    windows = filter(None, (_window(cameras, trained[k], region, 0) for k in _spread(cameras.poses[trained])))
+    found: dict[int, Tensor] = {}
+    progress = tqdm(islice(windows, MOST_VIEWS), "Finding the subject", planned, unit="view", disable=None, leave=False)
+    for done, window in enumerate(progress, 1):
+        directions, depth, _ = _cast(pipeline, window, region, side, side)
+        points = (cameras.poses[window.camera, :, 3] + directions * depth[..., None]).view(-1, 3)
+        if (inside := region.contains(points)).any():
+            found[window.camera] = points[inside]
+        # The cameras of a long flight or walk each see little, so it takes more of them.
+        if done % SURVEY_VIEWS == 0 and _overlap(region, found) >= VIEWS_OF_A_POINT:
+            break
     return found
 
 
 def choose_windows(cameras: Cameras, region: Region, found: dict[int, Tensor]) -> list[Window]:
     """Enough of the surveyed cameras that a usual point of the surface is in VIEWS_OF_A_POINT of them."""
-    cells = region.cells(24)
-    seen = [
-        (region.shares(points) * cells).long() @ cells.new_tensor([1 << 20, 1 << 10, 1]) for points in found.values()
-    ]
-    seen = [keys.unique() for keys in seen]
-    share = sum(map(len, seen)) / len(seen) / len(torch.cat(seen).unique())
+    wanted = math.ceil(len(found) * VIEWS_OF_A_POINT / _overlap(region, found))
     windows = []
-    for camera in list(found)[: max(math.ceil(VIEWS_OF_A_POINT / share), FEWEST_VIEWS)]:
+    for camera in list(found)[: max(wanted, FEWEST_VIEWS)]:
         distance = (found[camera] - cameras.poses[camera, :, 3]).norm(dim=1).median()
         windows.append(_window(cameras, camera, region, float(distance)))
     return [window for window in windows if window]
