@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from nerfcli import limits
 from nerfcli.checkpoint import container
+from nerfcli.checkpoint.compaction import expanded
 from nerfcli.checkpoint.container import damaged
 from nerfcli.checkpoint.header import Header, find, json_part, parse_header
 from nerfcli.checkpoint.saving import TRAINING, TrainingState, blueprint, first_not_finite
@@ -61,6 +62,7 @@ def _read(path: Path, *, training: bool) -> tuple[Header, dict[str, Tensor]]:
     tensors, metadata = container.read_tensors(path, lambda name: name.startswith(TRAINING) == training)
     header = parse_header(path, metadata)
     container.verify(path, tensors, json_part(path, metadata, "crc32", dict))
+    tensors = expanded(path, tensors)
     if broken := first_not_finite(tensors):
         raise damaged(path, f"the tensor {broken!r:.80} holds NaN or infinity")
     return header, tensors

@@ -3,11 +3,13 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from nerfcli.checkpoint import container
+from nerfcli.checkpoint.compaction import compacted
 from nerfcli.checkpoint.header import Header
 from nerfcli.config import FieldConfig
 from nerfcli.config_file import Changes
@@ -32,13 +34,13 @@ def save(
     training: TrainingState | None = None,
     *,
     asked: Changes | None = None,
-    compact: bool = False,
+    table_bits: Literal[8, 16] | None = None,
 ) -> None:
-    """Replace the file `path`. A compact file has the field in half precision, and cannot be resumed."""
+    """Replace the file `path`. With `table_bits` it is a compact model, which cannot be resumed."""
     require_storable(pipeline.field)
     tensors = dict(pipeline.state_dict())
-    if compact:
-        tensors |= {name: _halved(tensor) for name, tensor in tensors.items() if name.startswith("field.")}
+    if table_bits:
+        tensors |= compacted(pipeline.field, table_bits)
     elif training:
         tensors |= {TRAINING + name: tensor for name, tensor in training.tensors.items()}
     if broken := first_not_finite(tensors):
@@ -78,7 +80,3 @@ def first_not_finite(tensors: dict[str, Tensor]) -> str | None:
         if tensor.is_floating_point() and tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():
             return name
     return None
-
-
-def _halved(tensor: Tensor) -> Tensor:
-    return tensor.half() if tensor.is_floating_point() and tensor.half().isfinite().all() else tensor

@@ -39,7 +39,8 @@ def rate(samples_per_second: float) -> str:
 
 def figures(progress: "Progress") -> str:
     left = progress.seconds * max(1 - progress.fraction, 0) / max(progress.fraction, 1e-9)
-    return f"step {progress.step:,}, {duration(left)} left, PSNR {progress.psnr:.1f} dB, {rate(progress.samples_per_second)}"
+    speed = rate(progress.samples_per_second)
+    return f"step {progress.step:,}, {duration(left)} left, PSNR {progress.psnr:.1f} dB, {speed}"
 
 
 class _PlainLines:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tyro
 
@@ -17,6 +17,8 @@ class Options(JsonOption, RunOptions):
 
     out: Annotated[Path, tyro.conf.arg(metavar="FILE.safetensors")]
     """The file to write."""
+    bits: Literal[16, 8] = 16
+    """Bits for each value of the grid's table, which is most of the file."""
 
 
 def run(options: Options) -> Result:
@@ -36,7 +38,7 @@ def run(options: Options) -> Result:
         )
     pipeline = open_run(options)
     require_writable(out)
-    checkpoint.save(out, pipeline, checkpoint.TrainingState({}, header.numbers), compact=True)
+    checkpoint.save(out, pipeline, checkpoint.TrainingState({}, header.numbers), table_bits=options.bits)
     size = out.stat().st_size
     return Result(f"Wrote {out} ({size / 1e6:.2f} MB).", {"out": out, "bytes": size})
 

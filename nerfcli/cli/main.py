@@ -42,7 +42,14 @@ COMMANDS = {
 }
 
 _MISTAKEN_PATH = {errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS}
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "OUT_OF_MEMORY", "_ALLOC_")
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    "OUT_OF_MEMORY",
+    "_ALLOC_",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -90,7 +90,7 @@ def _report(job: "Job", outcome: "Outcome", started: float) -> dict[str, Any]:
         "steps": header.numbers.get("step", 0),
         "seconds": header.numbers.get("seconds", 0.0),
         "psnr": outcome.progress and outcome.progress.psnr,
-        "samples_per_second": outcome.progress and outcome.progress.samples_per_second,
+        "samples_per_second": outcome.samples_per_second,
         "seconds_to_first_step": outcome.first_step_at and outcome.first_step_at - started,
         "peak_memory_bytes": _peak_memory(),
         "device": str(job.choice.device),
@@ -115,8 +115,7 @@ def _closing_lines(job: "Job", outcome: "Outcome", data: dict[str, Any]) -> str:
         again = shell_line("nerfcli", "train", job.data, "--out", run, "--resume")
         return f"Stopped after {spent}, and saved in {run}. To carry on:\n  {again}"
     if outcome.progress:
-        figures = f"{outcome.progress.psnr:.2f} dB on the training pixels, {rate(outcome.progress.samples_per_second)}"
-        summary = f"Trained {spent}: {figures}."
+        summary = f"Trained {spent}: {data['psnr']:.2f} dB on the training pixels, {rate(data['samples_per_second'])}."
     else:
         summary = f"Finished already, after {spent}. To train on, give a larger --max-steps or --max-seconds."
     split = () if data["held_out_views"] else ("--split", "train")

@@ -40,6 +40,8 @@ class Outcome:
     progress: Progress | None = None
     first_step_at: float | None = None
     """When the first step began, by time.perf_counter()."""
+    samples_per_second: float | None = None
+    """The mean over this start of the run."""
     stopped_by: int = 0
     """The signal that interrupted it, or 0."""
 
@@ -130,9 +132,11 @@ def _starting_config(job: Job, changes: Changes) -> Config | None:
 
 
 def _train(job: Job, pipeline: Pipeline, trainer: Trainer, after_round: Callable[[Progress, bool], None]) -> Outcome:
-    first_step_at = time.perf_counter()
+    first_step_at, samples = time.perf_counter(), 0.0
+    began = clock = trainer.seconds
     with held_signals() as request:
         for progress in trainer.rounds():
+            samples, clock = samples + progress.samples_per_second * (progress.seconds - clock), progress.seconds
             stopped_by = job.ranks.largest(request.number)
             after_round(progress, bool(stopped_by) or progress.finished)
             if stopped_by:
@@ -143,7 +147,7 @@ def _train(job: Job, pipeline: Pipeline, trainer: Trainer, after_round: Callable
             trainer.dataset.unvisited,
         )
     # A signal that came during the last save is still obeyed, or a script's loop over captures would carry on.
-    return Outcome(pipeline, progress, first_step_at, stopped_by or request.number)
+    return Outcome(pipeline, progress, first_step_at, samples / (clock - began), stopped_by or request.number)
 
 
 class _Keeper:
@@ -177,7 +181,7 @@ class _Keeper:
 
 
 def _budget(config: Config) -> str:
-    steps = f"{config.max_steps:,} steps" if config.max_steps else ""
+    steps = f"{config.max_steps:,} step{'s' * (config.max_steps > 1)}" if config.max_steps else ""
     seconds = f"{config.max_seconds:,.10g} seconds" if config.max_seconds else ""
     return f"{steps} or {seconds}, whichever comes first" if steps and seconds else steps or seconds
 

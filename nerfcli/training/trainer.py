@@ -161,7 +161,7 @@ class Trainer:
                 fraction=fraction,
                 loss=loss,
                 psnr=-10 * math.log10(max(error, 1e-10)),
-                samples_per_second=shaded * self.ranks.count / max(self.seconds - began, 1e-9),
+                samples_per_second=shaded * self.ranks.count / max(seconds_per_step * steps, 1e-9),
                 rays_per_step=round(cast * self.ranks.count / steps),
                 finished=self.finished,
             )

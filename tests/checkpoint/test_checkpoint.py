@@ -9,7 +9,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import nerfcli
-from nerfcli import checkpoint
 from nerfcli.checkpoint.header import FORMAT_VERSION
 from nerfcli.config_file import key_kinds
 from nerfcli.data.synthetic import write_scene
@@ -78,6 +77,7 @@ def test_a_newer_format_is_refused_with_how_to_upgrade_whatever_else_it_holds(fo
         ({"tensors": {"cameras.sizes": torch.zeros(28, 2, dtype=torch.int64)}}, "impossible"),
         ({"tensors": {"cameras.lens": torch.full((28,), 9)}}, "lens 9"),
         ({"tensors": {"extra": torch.zeros(1)}}, "extra"),
+        ({"tensors": {f"units/{TABLE}": torch.ones(3)}}, "fits no table"),
         ({"tensors": {"extra": torch.zeros(1, dtype=torch.float8_e5m2)}}, "float8"),
         ({"config": {"field.num_levels": 32, "field.base_resolution": 256, "field.log2_hashmap_size": 22}}, "describe"),
         ({"config": {"field.num_levels": 32, "field.base_resolution": 4096, "field.log2_hashmap_size": 24}}, "limit"),

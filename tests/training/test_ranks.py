@@ -33,7 +33,8 @@ preparing.Trainer = Noting
 out = f"{folder}/run-{rank}"
 for name, steps, resume in (("new", 20, False), ("refused", 20, False), ("resumed", 24, True)):
     try:
-        pipeline = nerfcli.train(capture, nerfcli.read_config(config, {"max_steps": steps}), out=out, device="cpu", resume=resume)
+        settings = nerfcli.read_config(config, {"max_steps": steps})
+        pipeline = nerfcli.train(capture, settings, out=out, device="cpu", resume=resume)
         notes[name] = {**pipeline.state_dict(), "occupancy": pipeline.renderer.occupancy.bits}
     except nerfcli.UserError as error:
         notes[name] = str(error)

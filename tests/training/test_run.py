@@ -112,7 +112,7 @@ def spoil_colours(pipeline):
 
 
 def spoil_an_unused_weight(pipeline):
-    pipeline.field.color_network.weights[-1] = torch.inf
+    pipeline.field.encoder.embeddings[0] = torch.inf  # at a corner of the cube, outside the hull
 
 
 def empty_the_field(pipeline):
