@@ -1,25 +1,24 @@
 """Giving the poses a real scale and orientation, from known positions of the cameras."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import pycolmap
 
 from nerfcli.errors import UserError
 from nerfcli.poses.pictures import Picture
 from nerfcli.poses.reference import Row, positions_of
 from nerfcli.poses.similarity import Similarity, fit_robustly, spreads
 
-log = logging.getLogger("nerfcli")
-
 _FEWEST = 3
 _THINNEST = 0.01
 # The positions must spread this many times their error across their main direction, or the turn about it is a guess.
 _SPREAD_OVER_ERROR = 2
 _NOTABLE_ERROR = 0.05
+# WGS 84.
+_EQUATOR_METRES = 6_378_137.0
+_ECCENTRICITY_SQUARED = 6.69437999014e-3
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,14 @@ class Anchors:
     label: str
     positions: dict[str, np.ndarray]
     gps_origin: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Alignment:
+    similarity: Similarity
+    error: float
+    """The root mean square distance of the cameras from their anchors."""
+    doubts: list[str]
 
 
 class Unalignable(Exception):
@@ -55,12 +62,12 @@ def gps_anchors(pictures: list[Picture]) -> Anchors | None:
         return None
     places = np.array(list(tagged.values()))
     origin = np.quantile(places, 0.5, axis=0, method="nearest").tolist()
-    metres = pycolmap.GPSTransform(pycolmap.GPSTransformEllipsoid.WGS84).ellipsoid_to_enu(places, *origin)
-    return Anchors("gps", "the GPS tags", dict(zip(tagged, np.asarray(metres), strict=True)), origin)
+    metres = _east_north_up(places, origin)
+    return Anchors("gps", "the GPS tags", dict(zip(tagged, metres, strict=True)), origin)
 
 
-def align(centres: dict[str, np.ndarray], anchors: Anchors) -> tuple[Similarity, float]:
-    """The similarity that takes the posed cameras' `centres` to the anchors, and the root mean square of what is left."""
+def align(centres: dict[str, np.ndarray], anchors: Anchors) -> Alignment:
+    """How to take the posed cameras' `centres` to the anchors."""
     names = [name for name in anchors.positions if name in centres]
     if len(names) < _FEWEST:
         raise Unalignable(f"only {len(names)} posed images have a position, and {_FEWEST} are needed")
@@ -73,14 +80,26 @@ def align(centres: dict[str, np.ndarray], anchors: Anchors) -> tuple[Similarity,
         raise Unalignable("the positions are a mirror image of the cameras; are two of the axes swapped?")
     if width < _SPREAD_OVER_ERROR * error:
         raise Unalignable(f"the positions miss the cameras by {error:.3g}, too much for a spread of {width:.3g}")
-    if not agree.all():
-        strays = [name for name, agrees in zip(names, agree, strict=True) if not agrees]
-        log.warning("%d positions disagree with the rest and are ignored, such as that of %s.", len(strays), strays[0])
+    doubts = []
+    if strays := [name for name, agrees in zip(names, agree, strict=True) if not agrees]:
+        doubts.append(f"Ignored {len(strays)} of the positions as far from the cameras, first that of {strays[0]}.")
     if error > _NOTABLE_ERROR * length:
-        log.warning(
-            "The positions miss the cameras by %.0f%% of their spread, so the scale is rough.", 100 * error / length
-        )
-    return similarity, error
+        doubts.append(f"The positions miss the cameras by {error / length:.0%} of their spread, so the scale is rough.")
+    return Alignment(similarity, error, doubts)
+
+
+def _east_north_up(places: np.ndarray, origin: list[float]) -> np.ndarray:
+    """places: [N, 3] of latitude, longitude and altitude."""
+    latitude, longitude, altitude = np.vstack([origin, places]).T
+    latitude, longitude = np.radians(latitude), np.radians(longitude)
+    ups = np.column_stack(
+        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
+    )
+    radius = _EQUATOR_METRES / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
+    from_centre = ups * (radius + altitude)[:, None]
+    from_centre[:, 2] -= _ECCENTRICITY_SQUARED * radius * np.sin(latitude)
+    east = np.array([-np.sin(longitude[0]), np.cos(longitude[0]), 0])
+    return (from_centre[1:] - from_centre[0]) @ np.column_stack([east, np.cross(ups[0], east), ups[0]])
 
 
 def _fit(source: np.ndarray, target: np.ndarray) -> tuple[Similarity, np.ndarray, float]:

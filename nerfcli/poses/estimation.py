@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from nerfcli.errors import UserError
@@ -42,12 +42,8 @@ def _require_vacant(out: Path) -> None:
 
 
 def _require_pycolmap(source: Path) -> None:
-    try:
-        import_module("pycolmap")
-    except ImportError as error:
-        raise UserError(
-            f'Finding poses for {source} needs pycolmap ({error}). Install it with: pip install "nerfcli[poses]"'
-        ) from error
+    if find_spec("pycolmap") is None:
+        raise UserError(f'Finding poses for {source} needs pycolmap. Install it with: pip install "nerfcli[poses]"')
 
 
 @contextmanager

@@ -1,35 +1,43 @@
 """Which pictures are worth matching. All pairs would cost the square of their number."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
 Pair = tuple[int, int]
+# The unit viewing directions of some pictures, all in one model's axes.
+Directions = dict[int, list[float]]
 
-_FOLLOWING = 4
-_ALIKE = 4
+_FOLLOWING = 3
+_ALIKE_IF_POSED = 4
+_ALIKE_IF_LEFT_OUT = 12
+_WIDEST_DEGREES = 50
 _WORDS = 32
 _VOCABULARY_SAMPLE = 20_000
 
 
-def neighbor_pairs(likeness: np.ndarray) -> set[Pair]:
-    """Each picture with the next few, and with those elsewhere that look most like it, which closes loops."""
-    count = len(likeness)
-    pairs = {
-        (first, second) for first in range(count) for second in range(first + 1, min(first + _FOLLOWING + 1, count))
-    }
-    return pairs | alike_pairs(likeness, range(count), _ALIKE, pairs)
+def following_pairs(count: int) -> set[Pair]:
+    return {(first, first + step) for step in range(1, _FOLLOWING + 1) for first in range(count - step)}
 
 
-def alike_pairs(likeness: np.ndarray, pictures: Iterable[int], each: int, known: set[Pair]) -> set[Pair]:
-    """For each of `pictures`, the best `each` pairs that are not yet `known`."""
+def alike_pairs(likeness: np.ndarray, models: list[Directions], known: set[Pair]) -> set[Pair]:
+    """New pairs that look alike, which close loops and join what is apart.
+
+    Two pictures that one of `models` shows facing different ways are no pair, however alike: a tin with its label on
+    both sides would otherwise have its back taken for its front, and the orbit folded in half.
+    """
+    allowed = ~np.eye(len(likeness), dtype=bool)
+    for first, second in known:
+        allowed[first, second] = allowed[second, first] = False
+    for model in models:
+        directions = np.array(list(model.values()))
+        allowed[np.ix_(list(model), list(model))] &= directions @ directions.T >= np.cos(np.radians(_WIDEST_DEGREES))
+    largest = max(models, key=len, default={})
     pairs: set[Pair] = set()
-    for picture in pictures:
-        ranked = (other for other in np.argsort(-likeness[picture], kind="stable").tolist() if other != picture)
-        candidates = ((min(picture, other), max(picture, other)) for other in ranked)
-        pairs.update(
-            pair for _, pair in zip(range(each), (new for new in candidates if new not in known), strict=False)
-        )
+    for picture, row in enumerate(likeness):
+        ranked = np.argsort(-row, kind="stable")
+        best = ranked[allowed[picture, ranked]][: _ALIKE_IF_POSED if picture in largest else _ALIKE_IF_LEFT_OUT]
+        pairs.update((min(picture, other), max(picture, other)) for other in best.tolist())
     return pairs
 
 

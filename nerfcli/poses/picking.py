@@ -45,9 +45,11 @@ def pick(frames: Survey, count: int) -> list[int]:
     count = min(count, len(starts))
     if count == 0:
         return []
-    # Each stretch gets an equal share of the travel, and at least one view even where the camera was quick.
+    # Travel understates a quick move past a plain background, so the number of views counts as much.
+    along = (frames.travel[starts] / (frames.travel[-1] or 1) + np.linspace(0, 1, len(starts))) / 2
+    # Each stretch gets an equal share of that, and at least one view.
     order = np.arange(count)
-    firsts = np.searchsorted(frames.travel[starts], order * frames.travel[-1] / count)
+    firsts = np.searchsorted(along, order / count)
     firsts = np.minimum(np.maximum.accumulate(firsts - order), len(starts) - count) + order
     picked = []
     for stretch in np.split(np.arange(len(view)), starts[firsts[1:]]):

@@ -1,89 +1,92 @@
 """Structure from motion with pycolmap: features, matches, then cameras and points."""
 
 import itertools
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pycolmap
 
-from nerfcli.poses.pairs import Pair, alike_pairs, measure_likeness, neighbor_pairs
+from nerfcli.poses.isolation import Problem
+from nerfcli.poses.pairs import Pair, alike_pairs, following_pairs, measure_likeness
 from nerfcli.poses.pictures import Picture
-from nerfcli.poses.progress import stage
-from nerfcli.poses.settings import FEWEST_IMAGES, LensModel, PoseSettings
-
-log = logging.getLogger("nerfcli")
+from nerfcli.poses.progress import Stage, Tell
+from nerfcli.poses.settings import FEWEST_IMAGES, LensModel
 
 _MODELS = {"radial": "SIMPLE_RADIAL", "opencv": "OPENCV", "fisheye": "OPENCV_FISHEYE"}
 # As a share of the longer side: a phone's main camera, and an action camera.
 _FOCAL_GUESSES = {"radial": 0.85, "opencv": 0.85, "fisheye": 0.45}
 _FEATURE_SIDE = 1600
 _DOUBLED_UP_TO_SIDE = 1000
-_FEATURES = 4096
+_FEATURES = 3000
+# A third of COLMAP's default, to find something on plain floors and walls.
+_FAINTEST_FEATURE = 0.0022
 _MOST_FOR_ALL_PAIRS = 30
-_SECOND_TRY_BELOW = 0.9
-_SECOND_TRY_PAIRS = 16
 # Each thread holds a pyramid of some hundred megabytes.
 _THREADS = min(os.cpu_count() or 1, 16)
 
 
-def reconstruct(
-    pictures: list[Picture], images: Path, settings: PoseSettings, is_video: bool
-) -> pycolmap.Reconstruction | None:
+def reconstruct(problem: Problem, tell: Tell) -> pycolmap.Reconstruction | None:
     """The largest set of pictures that hang together, or None if there is none."""
-    count = len(pictures)
-    with _quiet_colmap(), TemporaryDirectory(dir=images.parent) as scratch:
-        project = _Project(pictures, images, Path(scratch))
-        project.find_features(settings.lens)
-        if settings.matching == "all" or (
-            settings.matching == "auto" and not is_video and count <= _MOST_FOR_ALL_PAIRS
-        ):
-            project.match(set(itertools.combinations(range(count), 2)))
-            return project.solve()
-        likeness = project.likeness()
-        pairs = neighbor_pairs(likeness)
-        project.match(pairs)
-        model = project.solve()
-        posed = {image.name for image in model.images.values()} if model else set()
-        left_out = [index for index, picture in enumerate(pictures) if picture.name not in posed]
-        more = alike_pairs(likeness, left_out, _SECOND_TRY_PAIRS, pairs)
-        if len(posed) >= _SECOND_TRY_BELOW * count or not more:
-            return model
-        log.info("%d images have no pose yet, so they are matched more widely.", len(left_out))
-        project.match(more)
-        return _largest([model, project.solve()])
+    count, matching = len(problem.pictures), problem.settings.matching
+    with TemporaryDirectory(dir=problem.folder) as scratch:
+        project = _Project(problem.pictures, problem.folder / "images", Path(scratch), tell)
+        project.find_features(problem.settings.lens)
+        if matching == "all" or (matching == "auto" and not problem.is_video and count <= _MOST_FOR_ALL_PAIRS):
+            project.match(set(itertools.combinations(range(count), 2)), "pairs")
+            models = project.solve("Placing the cameras")
+        else:
+            models = _along_the_sequence_then_across(project)
+    return max(models, key=lambda model: model.num_reg_images(), default=None)
+
+
+def directions_of(model: pycolmap.Reconstruction) -> dict[str, list[float]]:
+    return {image.name: image.viewing_direction().tolist() for image in model.images.values()}
+
+
+def _along_the_sequence_then_across(project: "_Project") -> list[pycolmap.Reconstruction]:
+    """The order in which pictures were taken gives a first answer, which says which look-alikes can be believed."""
+    following = following_pairs(len(project.pictures))
+    project.match(following, "pairs of neighbours")
+    drafts = project.solve("Placing the cameras")
+    index_of = {picture.name: index for index, picture in enumerate(project.pictures)}
+    facing = [{index_of[name]: way for name, way in directions_of(draft).items()} for draft in drafts]
+    alike = alike_pairs(project.likeness(), facing, following)
+    if not alike:
+        return drafts
+    project.match(alike, "pairs that look alike")
+    return project.solve("Placing the cameras with all the matches") + drafts
 
 
 class _Project:
     """COLMAP's database. It is filled in portions, so that progress can be shown between them."""
 
-    def __init__(self, pictures: list[Picture], images: Path, scratch: Path) -> None:
-        self.pictures, self.images, self.scratch = pictures, images, scratch
+    def __init__(self, pictures: list[Picture], images: Path, scratch: Path, tell: Tell) -> None:
+        self.pictures, self.images, self.scratch, self.tell = pictures, images, scratch, tell
         self.database = scratch / "database.db"
 
     def find_features(self, lens: LensModel) -> None:
         groups = defaultdict(list)
         for picture in self.pictures:
             groups[picture.size, picture.device].append(picture)
-        with stage(f"Finding features in {len(self.pictures)} images", len(self.pictures), "image") as bar:
-            for group in groups.values():
-                with pycolmap.Database.open(self.database) as database:
-                    camera = database.write_camera(_first_guess(group[0], lens))
-                for portion in _portions(group, 4 * _THREADS):
-                    pycolmap.extract_features(
-                        self.database,
-                        self.images,
-                        [picture.name for picture in portion],
-                        reader_options=pycolmap.ImageReaderOptions(existing_camera_id=camera),
-                        extraction_options=_extraction_options(group[0].size),
-                        device=pycolmap.Device.cpu,
-                    )
-                    bar.update(len(portion))
+        self.tell(Stage(f"Finding features in {len(self.pictures)} images", len(self.pictures), "image"))
+        done = 0
+        for group in groups.values():
+            with pycolmap.Database.open(self.database) as database:
+                camera = database.write_camera(_first_guess(group[0], lens))
+            for portion in _portions(group, 4 * _THREADS):
+                pycolmap.extract_features(
+                    self.database,
+                    self.images,
+                    [picture.name for picture in portion],
+                    reader_options=pycolmap.ImageReaderOptions(existing_camera_id=camera),
+                    extraction_options=_extraction_options(group[0].size),
+                    device=pycolmap.Device.cpu,
+                )
+                self.tell(done := done + len(portion))
 
     def likeness(self) -> np.ndarray:
         with pycolmap.Database.open(self.database) as database:
@@ -93,22 +96,23 @@ class _Project:
                 len(self.pictures),
             )
 
-    def match(self, pairs: set[Pair]) -> None:
+    def match(self, pairs: set[Pair], what: str) -> None:
         listing = self.scratch / "pairs.txt"
-        with stage(f"Matching {len(pairs):,} pairs", len(pairs), "pair") as bar:
-            for portion in _portions(sorted(pairs), 50 * _THREADS):
-                lines = (f"{self.pictures[first].name} {self.pictures[second].name}\n" for first, second in portion)
-                listing.write_text("".join(lines), encoding="utf-8")
-                pycolmap.match_image_pairs(
-                    self.database,
-                    pycolmap.FeatureMatchingOptions(num_threads=_THREADS),
-                    pycolmap.ImportedPairingOptions(match_list_path=listing),
-                    pycolmap.TwoViewGeometryOptions(ransac={"random_seed": 0}),
-                    device=pycolmap.Device.cpu,
-                )
-                bar.update(len(portion))
+        self.tell(Stage(f"Matching {len(pairs):,} {what}", len(pairs), "pair"))
+        done = 0
+        for portion in _portions(sorted(pairs), 25 * _THREADS):
+            lines = (f"{self.pictures[first].name} {self.pictures[second].name}\n" for first, second in portion)
+            listing.write_text("".join(lines), encoding="utf-8")
+            pycolmap.match_image_pairs(
+                self.database,
+                pycolmap.FeatureMatchingOptions(num_threads=_THREADS),
+                pycolmap.ImportedPairingOptions(match_list_path=listing),
+                pycolmap.TwoViewGeometryOptions(ransac={"random_seed": 0}),
+                device=pycolmap.Device.cpu,
+            )
+            self.tell(done := done + len(portion))
 
-    def solve(self) -> pycolmap.Reconstruction | None:
+    def solve(self, description: str) -> list[pycolmap.Reconstruction]:
         # The whole is adjusted less often and less far than by COLMAP's defaults, where that takes most of the time.
         options = pycolmap.IncrementalPipelineOptions(
             num_threads=_THREADS,
@@ -121,29 +125,26 @@ class _Project:
             ba_local_max_refinements=1,
             ba_local_function_tolerance=1e-3,
         )
-        with stage("Placing the cameras", len(self.pictures), "image") as bar:
+        self.tell(Stage(description, len(self.pictures), "image"))
+        placed = 0
 
-            def start_a_model() -> None:
-                bar.reset()
-                bar.update(2)
+        def start_a_model() -> None:
+            nonlocal placed
+            self.tell(placed := 2)
 
-            def add_an_image() -> None:
-                bar.update(bar.n < len(self.pictures))
+        def add_an_image() -> None:
+            nonlocal placed
+            self.tell(placed := min(placed + 1, len(self.pictures)))
 
-            models = pycolmap.incremental_mapping(
-                self.database,
-                self.images,
-                self.scratch / "models",
-                options,
-                initial_image_pair_callback=start_a_model,
-                next_image_callback=add_an_image,
-            )
-        return _largest(list(models.values()))
-
-
-def _largest(models: list[pycolmap.Reconstruction | None]) -> pycolmap.Reconstruction | None:
-    usable = (model for model in models if model and model.num_reg_images() >= FEWEST_IMAGES)
-    return max(usable, key=lambda model: model.num_reg_images(), default=None)
+        models = pycolmap.incremental_mapping(
+            self.database,
+            self.images,
+            self.scratch / "models",
+            options,
+            initial_image_pair_callback=start_a_model,
+            next_image_callback=add_an_image,
+        )
+        return [model for model in models.values() if model.num_reg_images() >= FEWEST_IMAGES]
 
 
 def _first_guess(picture: Picture, lens: LensModel) -> pycolmap.Camera:
@@ -155,20 +156,13 @@ def _first_guess(picture: Picture, lens: LensModel) -> pycolmap.Camera:
 
 def _extraction_options(size: tuple[int, int]) -> pycolmap.FeatureExtractionOptions:
     # Doubling an image costs four times as much, and only a small one needs it.
-    sift = {"max_num_features": _FEATURES, "first_octave": -1 if max(size) <= _DOUBLED_UP_TO_SIDE else 0}
+    sift = {
+        "max_num_features": _FEATURES,
+        "peak_threshold": _FAINTEST_FEATURE,
+        "first_octave": -1 if max(size) <= _DOUBLED_UP_TO_SIDE else 0,
+    }
     return pycolmap.FeatureExtractionOptions(max_image_size=_FEATURE_SIDE, num_threads=_THREADS, sift=sift)
 
 
 def _portions(items: Sequence, size: int) -> Iterator[Sequence]:
     return (items[start : start + size] for start in range(0, len(items), size))
-
-
-@contextmanager
-def _quiet_colmap() -> Iterator[None]:
-    """COLMAP logs several lines an image, and calls it an error when a first attempt fails."""
-    earlier = pycolmap.logging.minloglevel
-    pycolmap.logging.minloglevel = int(pycolmap.logging.Level.FATAL)
-    try:
-        yield
-    finally:
-        pycolmap.logging.minloglevel = earlier

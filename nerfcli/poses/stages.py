@@ -1,16 +1,16 @@
-"""The stages in their order: pictures, poses, alignment, and the COLMAP model on disk."""
+"""The stages in their order, and what the user should know of their outcome."""
 
+import itertools
 import logging
 from pathlib import Path
 
 import numpy as np
-import pycolmap
 
 from nerfcli.errors import UserError
-from nerfcli.poses.alignment import Anchors, Unalignable, align, gps_anchors, reference_anchors
+from nerfcli.poses.alignment import Alignment, Anchors, gps_anchors, reference_anchors
 from nerfcli.poses.frames import write_frames
+from nerfcli.poses.isolation import Problem, solve_apart
 from nerfcli.poses.photographs import write_photographs
-from nerfcli.poses.reconstruction import reconstruct
 from nerfcli.poses.reference import read_reference
 from nerfcli.poses.report import PoseReport
 from nerfcli.poses.settings import PoseSettings
@@ -23,59 +23,68 @@ _WORTH_A_WARNING_BELOW = 0.9
 
 
 def build_capture(source: Source, folder: Path, out: Path, settings: PoseSettings) -> PoseReport:
-    """Fill `folder`, which will become `out`. The reference is checked as early as it can be, ahead of the long work."""
-    rows = read_reference(settings.reference) if settings.reference else []
-    images = folder / "images"
+    """Fill `folder`, which will become `out`."""
+    problem = _prepare(source, folder, settings)
+    solution = solve_apart(problem)
+    count, posed = len(problem.pictures), len(solution.directions)
+    if not posed:
+        raise UserError(f"0 of {count} images posed from {source.video or source.folder}. {_ADVICE}")
+    unposed = [picture.original for picture in problem.pictures if picture.name not in solution.directions]
+    if posed < _WORTH_A_WARNING_BELOW * count:
+        log.warning("%d images could not be joined to the rest, first %s. %s", len(unposed), unposed[0], _ADVICE)
     if source.video:
-        pictures = write_frames(source.video, images, settings)
-    elif settings.frames:
-        raise UserError(f"--frames is for a video, but {source.folder} holds photographs. Leave it out.")
-    else:
-        pictures = write_photographs(source, images, settings.max_side)
-    if settings.reference:
-        anchors: Anchors | None = reference_anchors(pictures, rows, settings.reference)
-    else:
-        anchors = gps_anchors(pictures) if settings.gps else None
-
-    model = reconstruct(pictures, images, settings, is_video=source.video is not None)
-    if model is None:
-        raise UserError(f"0 of {len(pictures)} images posed from {source.video or source.folder}. {_ADVICE}")
-    centres = {image.name: image.projection_center() for image in model.images.values() if image.has_pose}
-    unposed = [picture.original for picture in pictures if picture.name not in centres]
-    if len(centres) < _WORTH_A_WARNING_BELOW * len(pictures):
-        log.warning(
-            "%d images could not be joined to the rest, the first being %s. %s", len(unposed), unposed[0], _ADVICE
-        )
-    error = _move_to_anchors(model, centres, anchors)
-    used = anchors if error is not None else None
-    (folder / "sparse" / "0").mkdir(parents=True)
-    model.write_binary(folder / "sparse" / "0")
+        _warn_of_jumps([picture.name for picture in problem.pictures], solution.directions)
+    _announce(solution.alignment, problem.anchors)
+    alignment = solution.alignment if isinstance(solution.alignment, Alignment) else None
+    anchors = problem.anchors if alignment else None
     return PoseReport(
         capture=out,
-        images=len(pictures),
-        posed=len(centres),
+        images=count,
+        posed=posed,
         unposed=unposed,
-        points=model.num_points3D(),
-        reprojection_error=model.compute_mean_reprojection_error(),
-        alignment=used.kind if used else None,
-        alignment_error=error,
-        gps_origin=used.gps_origin if used else None,
+        points=solution.points,
+        reprojection_error=solution.reprojection_error,
+        alignment=anchors.kind if anchors else None,
+        alignment_error=alignment.error if alignment else None,
+        gps_origin=anchors.gps_origin if anchors else None,
         fingerprint=source.fingerprint(),
     )
 
 
-def _move_to_anchors(
-    model: pycolmap.Reconstruction, centres: dict[str, np.ndarray], anchors: Anchors | None
-) -> float | None:
-    """Returns the error that is left, or None if the model stays where it is."""
+def _prepare(source: Source, folder: Path, settings: PoseSettings) -> Problem:
+    """Write the pictures. The reference is checked as early as it can be, ahead of the long work."""
+    rows = read_reference(settings.reference) if settings.reference else []
+    if source.video:
+        pictures = write_frames(source.video, folder / "images", settings)
+    elif settings.frames:
+        raise UserError(f"--frames is for a video, but {source.folder} holds photographs. Leave it out.")
+    else:
+        pictures = write_photographs(source, folder / "images", settings.max_side)
+    if settings.reference:
+        anchors: Anchors | None = reference_anchors(pictures, rows, settings.reference)
+    else:
+        anchors = gps_anchors(pictures) if settings.gps else None
+    return Problem(folder, pictures, settings, source.video is not None, anchors)
+
+
+def _warn_of_jumps(names: list[str], directions: dict[str, list[float]]) -> None:
+    for before, after in itertools.pairwise(names):
+        if before in directions and after in directions and np.dot(directions[before], directions[after]) < 0:
+            log.warning(
+                "The camera turns by over 90 degrees between %s and %s. Unless the video has a cut there, parts that "
+                "look alike were taken for each other. Pick more --frames, with --matching neighbors.",
+                before,
+                after,
+            )
+            return
+
+
+def _announce(alignment: Alignment | str | None, anchors: Anchors | None) -> None:
     if anchors is None:
         log.info("Scale and orientation are arbitrary. `nerfcli poses` takes real ones from GPS tags or --reference.")
-        return None
-    try:
-        similarity, error = align(centres, anchors)
-    except Unalignable as cause:
-        log.warning("Scale and orientation are arbitrary, since %s could not be used: %s.", anchors.label, cause)
-        return None
-    model.transform(pycolmap.Sim3d(similarity.scale, pycolmap.Rotation3d(similarity.rotation), similarity.shift))
-    log.info("Aligned to %s%s.", anchors.label, ", in metres east, north and up" if anchors.kind == "gps" else "")
-    return error
+    elif isinstance(alignment, Alignment):
+        log.info("Aligned to %s%s.", anchors.label, ", in metres east, north and up" if anchors.kind == "gps" else "")
+        for doubt in alignment.doubts:
+            log.warning("%s", doubt)
+    else:
+        log.warning("Scale and orientation are arbitrary, since %s could not be used: %s.", anchors.label, alignment)
