@@ -76,10 +76,15 @@ def run(options: Options) -> Result:
 
 
 def _find_capture(options: Options, pipeline: "Pipeline") -> "Capture":
+    from nerfcli.checkpoint import find
     from nerfcli.data.discovery import read_capture
+    from nerfcli.training.folder import RunFolder
 
     source = options.data or Path(pipeline.catalog.source)
     if options.data is None and not source.exists():
+        posed = RunFolder(find(options.run).parent).capture  # a run that found its own poses takes them along
+        if posed.is_dir():
+            return read_capture(posed, pipeline.config.data)
         raise UserError(f"Scoring needs the photographs, and {source} is gone. Say where they are with --data DATA.")
     return read_capture(source, pipeline.config.data)
 

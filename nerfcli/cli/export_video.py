@@ -16,7 +16,7 @@ class Options(JsonOption, RunOptions):
     out: Annotated[Path, tyro.conf.arg(metavar="FILE.mp4|.gif|DIR")]
     """The file to write, or a folder for PNG frames."""
     path: Annotated[str | None, tyro.conf.arg(metavar="orbit|spiral|tour|FILE")] = None
-    """A file may come from the viewer, `export cameras`, nerfstudio or instant-ngp. By default, what suits the scene."""
+    """A file is from the viewer, `export cameras`, nerfstudio or instant-ngp. By default, what suits the scene."""
     frames: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
     """Spread this many frames over the path."""
     resolution: Annotated[str | None, tyro.conf.arg(metavar="W|WxH")] = None

@@ -25,7 +25,7 @@ def depth_range(depth: Tensor) -> tuple[float, float]:
 
 
 def depth_colors(depth: Tensor, near: float, far: float) -> Tensor:
-    """Bright is near and black is nothing. The scale is even in 1 / depth, so a horizon leaves the subject its share."""
+    """Bright is near and black is nothing. The scale is even in 1 / depth, so a horizon does not swamp it."""
     depth = depth.cpu()
     nearness = (near / depth - near / far) / (1 - near / far)
     return to_bytes(_ramp(_NEARNESS, nearness) * (depth > 0)[..., None])

@@ -51,7 +51,8 @@ def compare(pipeline: Pipeline, capture: Capture, view: View) -> Comparison:
     seconds = time.perf_counter() - start
 
     target, background = pixels.color, None
-    if pixels.alpha is not None and bool((pixels.alpha < 1).any()):
+    # Many photographs have an alpha channel that hides nothing.
+    if pixels.alpha is not None and (not pipeline.frame.contracted or bool((pixels.alpha < 1).any())):
         background = 1.0
         target = target + (1 - pixels.alpha[..., None])
         color = color + (1 - picture.opacity.cpu()[..., None]) * (1 - pipeline.background)

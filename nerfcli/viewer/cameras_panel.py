@@ -10,6 +10,7 @@ from nerfcli.evaluation.selection import spread
 from nerfcli.pipeline import Pipeline
 from nerfcli.viewer.eye import place, quaternion
 from nerfcli.viewer.server import Server
+from nerfcli.viewer.text import printable
 
 MOST_CAMERAS = 300  # each is an object of its own in the page
 WIDEST_VIEW = 110.0  # degrees
@@ -61,8 +62,3 @@ class CamerasPanel:
         if client and name in self._by_name:
             with client.atomic():
                 place(client.camera, self._pose(self._by_name[name]), self._fov(self._by_name[name]), self._pivot)
-
-
-def printable(text: str) -> str:
-    """A file's name may hold bytes that are not text, which could not be sent."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)

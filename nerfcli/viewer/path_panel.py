@@ -12,11 +12,11 @@ from nerfcli.export.paths.keyframe_file import SECONDS_BETWEEN_KEYFRAMES, write_
 from nerfcli.export.paths.path import CameraPath, Similarity, pinholes
 from nerfcli.export.paths.values import frames_in
 from nerfcli.pipeline import Pipeline
-from nerfcli.viewer.cameras_panel import printable
 from nerfcli.viewer.crop_panel import CropPanel
 from nerfcli.viewer.eye import Eye, place, quaternion, shrunk
 from nerfcli.viewer.saving import PathFolder
 from nerfcli.viewer.server import Server
+from nerfcli.viewer.text import Note
 
 log = logging.getLogger("nerfcli")
 
@@ -43,7 +43,7 @@ class PathPanel:
             self._preview = gui.add_slider("Preview", 0.0, 1.0, 0.002, 0.0, marks=(), disabled=True)
             self._name = gui.add_text("Name", "path")
             self._save_button = gui.add_button("Save path", disabled=True)
-            self._status = gui.add_text("Status", "No keyframes", multiline=True, disabled=True)
+            self._status = Note(gui, "No keyframes")
         self._remove_button.on_click(self._remove)
         self._loop.on_update(self._redraw)
         self._preview.on_update(self._follow)
@@ -58,7 +58,7 @@ class PathPanel:
 
     async def _add(self, event: viser.GuiEvent) -> None:
         if len(self._keyframes) == MOST_KEYFRAMES:
-            self._status.value = f"A path may have at most {MOST_KEYFRAMES} keyframes."
+            self._status.say(f"A path may have at most {MOST_KEYFRAMES} keyframes.")
         elif event.client and (eye := Eye.of(event.client.camera)):
             self._keyframes.append(eye)
             await self._redraw(event)
@@ -69,7 +69,7 @@ class PathPanel:
 
     async def _redraw(self, _: object) -> None:
         count = len(self._keyframes)
-        self._status.value = f"{count or 'No'} keyframe{'s' * (count != 1)}"
+        self._status.say(f"{count or 'No'} keyframe{'s' * (count != 1)}")
         self._remove_button.disabled = self._save_button.disabled = self._preview.disabled = not count
         self._drawing.remove()
         self._drawing = self._scene.add_frame("/path", show_axes=False)
@@ -105,8 +105,8 @@ class PathPanel:
             file = self._folder.file_for(self._name.value)
             write_keyframes(file, self._path().moved(self._to_capture))
         except NerfError as error:
-            self._status.value = printable(f"Not saved. {error}")
+            self._status.say(f"Not saved. {error}")
             return
         message = f"Saved {file}. `nerfcli export video` renders it with --path."
-        self._status.value = printable(message)
+        self._status.say(message)
         log.info("%s", message)

@@ -30,6 +30,7 @@ def serving(host: str, port: int | None) -> Iterator[Server]:
         shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         server.url = f"http://{shown}:{server.get_port()}"
         server.gui.configure_theme(show_logo=False, show_share_button=False)
+        server.gui.main_panel.dock_right()
         server.scene.configure_environment_map(None)
         server.scene.configure_default_lights(cast_shadow=False)
         yield server

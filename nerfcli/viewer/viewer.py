@@ -16,6 +16,7 @@ from nerfcli.viewer.eye import place
 from nerfcli.viewer.path_panel import PathPanel
 from nerfcli.viewer.screen import Screen
 from nerfcli.viewer.server import Server
+from nerfcli.viewer.text import Note
 
 SHARE_OF_TRAINING = 0.2
 LONGEST_PAUSE = 0.25  # seconds for which training may wait at a time, and one slice of a picture more
@@ -75,14 +76,15 @@ class TrainingViewer:
     def __init__(self, server: Server, run: Path) -> None:
         self._server, self._run = server, run
         self._bar = server.gui.add_progress_bar(0)
-        self._status = server.gui.add_text("Training", "Loading the images", multiline=True, disabled=True)
+        self._status = Note(server.gui, "Loading the images")
         self._viewer: Viewer | None = None
         self._allowance, self._paused_at = 0.0, time.monotonic()
 
     def after_round(self, pipeline: Pipeline, fraction: float, status: str) -> None:
         if self._viewer is None:
             self._viewer, self._paused_at = Viewer(self._server, pipeline, self._run), time.monotonic()
-        self._bar.value, self._status.value = 100 * min(fraction, 1.0), status
+        self._bar.value = 100 * min(fraction, 1.0)
+        self._status.say(status)
         start = time.monotonic()
         earned = (start - self._paused_at) * SHARE_OF_TRAINING / (1 - SHARE_OF_TRAINING)
         deadline = start + min(self._allowance + earned, LONGEST_PAUSE)

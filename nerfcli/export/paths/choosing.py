@@ -37,7 +37,7 @@ def training_poses(pipeline: Pipeline) -> np.ndarray:
 
 
 def usual_picture(pipeline: Pipeline) -> tuple[tuple[int, int], float]:
-    """The commonest size that was trained on, and the degrees that a pinhole like its lens sees along the shorter side."""
+    """The commonest size that was trained on, and a field of view like its own along the shorter side, in degrees."""
     cameras = pipeline.cameras
     _, which, counts = cameras.sizes.unique(dim=0, return_inverse=True, return_counts=True)
     usual = cameras[which == counts.argmax()]

@@ -1,4 +1,4 @@
-"""The file of keyframes that the viewer saves. It is in the capture's coordinates, so it serves any run of that capture."""
+"""The keyframes that the viewer saves. They are in the capture's coordinates, so they serve any run of it."""
 
 import json
 from pathlib import Path

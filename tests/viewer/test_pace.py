@@ -1,0 +1,63 @@
+"""How the viewer spends time, on a clock that only rendering and the test move."""
+
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import numpy as np
+import pytest
+import torch
+
+from nerfcli.viewer import screen, viewer
+
+
+class Clock:
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    perf_counter = monotonic
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    for module in (screen, viewer):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+def test_the_picture_is_small_while_the_camera_moves_and_whole_at_rest(clock):
+    def paint(pipeline, camera, size, crop=None):
+        width, height = crop[2:] if crop else size
+        clock.now += width * height / 200_000
+        return torch.zeros(height, width, 3, dtype=torch.uint8), torch.ones(height, width)
+
+    look, client = SimpleNamespace(paint=paint, scaled_to=lambda *_: look), MagicMock()
+    client.camera = SimpleNamespace(wxyz=np.eye(4)[0], fov=1.0, image_width=900, image_height=600)
+    shown = screen.Screen(client, SimpleNamespace(frame=SimpleNamespace(scale=1.0)))
+    for step in range(20):
+        client.camera.position = np.full(3, step)
+        shown.advance(look, False)
+    assert np.prod(client.scene.set_background_image.call_args.args[0].shape[:2]) == pytest.approx(14_000, rel=0.05)
+    clock.now += 1
+    before = clock.now
+    while shown.advance(look, False):
+        assert clock.now - before < 0.1
+        before = clock.now
+    assert client.scene.set_background_image.call_args.args[0].shape == (600, 900, 3)
+
+
+@pytest.mark.parametrize(("round_seconds", "slice_seconds"), [(0.01, 0.07), (0.5, 0.07), (0.05, 2.0), (30, 0.07)])
+def test_a_busy_page_takes_a_bounded_share_of_training(clock, monkeypatch, tmp_path, round_seconds, slice_seconds):
+    def advance(weights_change):
+        clock.now += slice_seconds
+        return True
+
+    monkeypatch.setattr(viewer, "Viewer", lambda *_: SimpleNamespace(advance=advance))
+    watcher = viewer.TrainingViewer(MagicMock(), tmp_path)
+    for _ in range(2000):
+        clock.now += round_seconds
+        watcher.after_round(None, 0.5, "")
+    viewing = clock.now - 2000 * round_seconds
+    assert 10 * slice_seconds < viewing <= 0.2 * clock.now + slice_seconds
