@@ -108,6 +108,6 @@ def _fit(source: np.ndarray, target: np.ndarray) -> tuple[Similarity, np.ndarray
 
 
 def _in_a_line(points: np.ndarray) -> bool:
-    # From the centred points, so that one position far from the origin, many times over, has no spread at all.
+    # Less the first point, so that rounding cannot give a spread to one far position that is repeated.
     length, width, _ = spreads(points - points[0])
     return bool(width <= _THINNEST * length)

@@ -3,13 +3,14 @@
 import logging
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from nerfcli.errors import UserError
-from nerfcli.poses.report import PoseReport, read_report
+from nerfcli.poses.report import FILE_NAME, PoseReport, read_report
 from nerfcli.poses.settings import PoseSettings
 from nerfcli.poses.sources import find_source
 
@@ -37,8 +38,9 @@ def estimate_poses(source: Path, out: Path, settings: PoseSettings | None = None
 
 
 def _require_vacant(out: Path) -> None:
-    if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists already, and nothing is overwritten. Remove it, or choose another --out.")
+    """Hidden entries do not count: file managers leave them, and so does a posing that was killed."""
+    if os.path.lexists(out) and (not out.is_dir() or any(not entry.name.startswith(".") for entry in out.iterdir())):
+        raise UserError(f"{out} exists already, and nothing is overwritten. Choose another --out.")
 
 
 def _require_pycolmap(source: Path) -> None:
@@ -48,9 +50,12 @@ def _require_pycolmap(source: Path) -> None:
 
 @contextmanager
 def _appearing_whole(out: Path) -> Iterator[Path]:
-    """Yield a hidden folder that becomes `out` if the block succeeds."""
-    out = out.resolve()
-    partial = out.with_name(f".{out.name}.{os.getpid()}.partial")
+    """Yield a hidden folder whose contents move up into `out` if the block succeeds.
+
+    It lies inside `out`, which may be a mount point or the working directory, and so cannot be replaced.
+    """
+    new_folders = [folder for folder in (out, *out.parents) if not folder.exists()]
+    partial = out / f".{uuid.uuid4().hex}.partial"
     try:
         partial.mkdir(parents=True)
     except OSError as error:
@@ -58,8 +63,10 @@ def _appearing_whole(out: Path) -> Iterator[Path]:
     try:
         yield partial
         _require_vacant(out)
-        if out.exists():
-            out.rmdir()
-        partial.rename(out)
+        for entry in sorted(partial.iterdir(), key=lambda entry: entry.name == FILE_NAME):
+            entry.rename(out / entry.name)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+        with suppress(OSError):
+            for folder in new_folders:
+                folder.rmdir()

@@ -17,11 +17,12 @@ from nerfcli.poses.pictures import Picture
 
 log = logging.getLogger("nerfcli")
 
+# For the name, x, y and z, in order of preference.
 _HEADINGS = (
-    {"name", "filename", "file", "image", "imagename", "label", "photo"},
-    {"x", "east", "easting"},
-    {"y", "north", "northing"},
-    {"z", "up", "height", "elevation", "altitude", "alt"},
+    ("name", "filename", "file", "image", "imagename", "label", "photo"),
+    ("x", "east", "easting"),
+    ("y", "north", "northing"),
+    ("z", "up", "height", "elevation", "altitude", "alt"),
 )
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _LARGEST_COORDINATE = 1e15
@@ -45,6 +46,8 @@ def read_reference(path: Path) -> list[Row]:
         cells = _cells(text, delimiter, f"{path}, line {line}")
         if not written and (headed := _columns(cells)):
             columns, width = headed, len(cells)
+        elif not written and not columns and {"lat", "latitude"} & {cell.casefold() for cell in cells}:
+            raise UserError(f"{path} has latitudes, but x, y and z must be lengths. Convert them, for example to UTM.")
         elif cells and not text.startswith("#"):
             if len(cells) > width:
                 raise UserError(
@@ -74,8 +77,7 @@ def positions_of(pictures: list[Picture], rows: list[Row], path: Path) -> dict[s
     unknown = []
     for row in rows:
         name = _plain(row.name)
-        scored = [(_agreement(name, own), picture) for own, picture in by_stem[name.name] or by_stem[name.stem]]
-        best = {picture for score, picture in scored if score == max(score for score, _ in scored)}
+        best = _best_matches(name, by_stem[name.name] or by_stem[name.stem])
         if len(best) > 1:
             choices = " or ".join(sorted(picture.original for picture in best)[:2])
             raise UserError(f"{path}, line {row.line}: {row.name} could be {choices}. Write the name in full.")
@@ -115,7 +117,7 @@ def _cells(text: str, delimiter: str, place: str) -> list[str]:
 def _columns(cells: list[str]) -> list[int] | None:
     """Where the name, x, y and z are, if these cells are headings such as `#Label`, `File name` or `X (m)`."""
     words = [re.sub(r"[(\[/].*|_m$|[\W_]", "", cell.casefold()) for cell in cells]
-    name, *axes = (next((index for index, word in enumerate(words) if word in kind), None) for kind in _HEADINGS)
+    name, *axes = (next((words.index(word) for word in kind if word in words), None) for kind in _HEADINGS)
     places = [index for index in axes if index is not None]
     if len(places) < 3 or (name is None and 0 in places):
         return None
@@ -126,10 +128,6 @@ def _number(text: str, path: Path, line: int) -> float:
     plain = text.replace("\N{MINUS SIGN}", "-")
     if _NUMBER.fullmatch(plain) and abs(value := float(plain.replace(",", "."))) < _LARGEST_COORDINATE:
         return value
-    if re.match(r"lat|lon", text, re.IGNORECASE):
-        raise UserError(
-            f"{path} has latitudes and longitudes, but x, y and z must be lengths. Convert them, to UTM say."
-        )
     raise UserError(f"{path}, line {line}: {text!r:.40} is not a usable number. {_LAYOUT}")
 
 
@@ -137,7 +135,11 @@ def _plain(name: str) -> PurePosixPath:
     return PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/"))
 
 
-def _agreement(given: PurePosixPath, own: PurePosixPath) -> tuple[int, bool]:
-    """How many of the innermost folders are the same, or -1 if one differs; then whether the suffix is."""
-    folders = [first == second for first, second in zip(given.parts[-2::-1], own.parts[-2::-1], strict=False)]
-    return (len(folders) if all(folders) else -1), given.suffix == own.suffix
+def _best_matches(given: PurePosixPath, candidates: list[tuple[PurePosixPath, Picture]]) -> set[Picture]:
+    """Of those whose folders do not contradict the name: by shared folders, then the suffix, then the user's own name."""
+    ranked = defaultdict(set)
+    for own, picture in candidates:
+        folders = [first == second for first, second in zip(given.parts[-2::-1], own.parts[-2::-1], strict=False)]
+        if all(folders):
+            ranked[len(folders), given.suffix == own.suffix, own == _plain(picture.original)].add(picture)
+    return ranked[max(ranked)] if ranked else set()

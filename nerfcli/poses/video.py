@@ -1,6 +1,5 @@
 """Decoding a video with ffmpeg, which also turns it upright."""
 
-import logging
 import re
 import subprocess
 import tempfile
@@ -15,7 +14,6 @@ from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.poses.colors import SRGB, Encoding, Primaries, Transfer, to_srgb
 
-log = logging.getLogger("nerfcli")
 Frames = Generator[np.ndarray, None, None]
 
 _TRANSFERS: dict[str, Transfer] = {"arib-std-b67": "hlg", "smpte2084": "pq"}
@@ -24,6 +22,7 @@ _PRIMARIES: dict[str, Primaries] = {"bt2020": "bt2020", "smpte432": "p3"}
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf"
 _DEINTERLACE = "yadif=deint=interlaced"
 _PREVIEW_SIDE = 640
+_USUAL_RATE = 30
 
 
 @dataclass(frozen=True)
@@ -78,12 +77,15 @@ def open_video(path: Path) -> Video:
         raise _unreadable(path, probe.stderr)
     transfer = _TRANSFERS.get(colors[2], "sdr")
     encoding = Encoding(transfer, _PRIMARIES.get(colors[1], "srgb"))
-    stated_rate = re.search(r"frame_rate: ([1-9]\d*)/([1-9]\d*)", about)
-    rate = int(stated_rate[1]) / int(stated_rate[2]) if stated_rate else 30
+    # The average, which the rate that filters are told is not when it varies.
+    stated_rate = re.search(
+        r"^  Stream #0.*: Video: .*, (\d+(?:\.\d+)?) fps", probe.stderr.partition("\nOutput #0")[0], re.MULTILINE
+    )
+    rate = float(stated_rate[1]) if stated_rate else 0
     duration = re.search(r"^  Duration: (\d+):(\d+):([\d.]+)", probe.stderr, re.MULTILINE)
-    frames = round(rate * (3600 * int(duration[1]) + 60 * int(duration[2]) + float(duration[3]))) if duration else None
-    require_few_enough_frames(path, frames or 0)
-    return Video(path, encoding, rate, frames)
+    seconds = 3600 * int(duration[1]) + 60 * int(duration[2]) + float(duration[3]) if duration else 0
+    require_few_enough_frames(path, round(rate * seconds))
+    return Video(path, encoding, rate or _USUAL_RATE, round(rate * seconds) or None)
 
 
 def require_few_enough_frames(path: Path, frames: int) -> None:

@@ -1,0 +1,54 @@
+import pytest
+
+from nerfcli import limits
+from nerfcli.errors import UserError
+from nerfcli.poses import needs_poses
+from nerfcli.poses.sources import find_source
+
+THREE = ["a.jpg", "b.JPG", "c.heic"]
+
+
+def holding(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (THREE, True),
+        (["images/a.png"], True),
+        (["clip.MOV"], True),
+        ([*THREE, "runs/a/capture/posing.json", "runs/a/capture/sparse/0/cameras.bin"], True),
+        ([*THREE, "transforms_train.json"], False),
+        ([*THREE, "poses_bounds.npy"], False),
+        ([*THREE, "colmap/sparse/0/images.txt"], False),
+        (["images/a.jpg", "posing.json", "sparse/0/cameras.bin"], False),
+        (["notes.txt", "._a.jpg"], False),
+    ],
+)
+def test_only_pictures_without_a_pose_file_need_poses(tmp_path, names, expected):
+    assert needs_poses(holding(tmp_path, names)) is expected
+
+
+def test_photographs_come_in_the_order_of_their_numbers_without_the_clutter(tmp_path):
+    wanted = ["IMG_9.jpg", "img_10.HEIC", "IMG_100.jpg", "more/1.png"]
+    clutter = ["._IMG_9.jpg", "IMG_9.MOV", "masks/IMG_9.png", "images_4/IMG_9.jpg", ".thumbnails/1.jpg"]
+    assert find_source(holding(tmp_path, wanted + clutter)).files == [tmp_path / name for name in wanted]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (THREE[:2], "at least 3"),
+        (["a.mp4", "b.mp4"], "Name one"),
+        (["a.dng"], "raw files"),
+        ([*THREE, "d.png"], "limit"),
+    ],
+)
+def test_a_folder_that_cannot_be_posed_is_refused_with_the_cause(tmp_path, monkeypatch, names, cause):
+    monkeypatch.setattr(limits, "POSED_IMAGES", 3)
+    with pytest.raises(UserError, match=cause):
+        find_source(holding(tmp_path, names))
