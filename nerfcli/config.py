@@ -49,7 +49,7 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         if value in arguments and not isinstance(value, bool):
             return arguments[arguments.index(value)]
         choices = [str(choice) for choice in arguments]
-        nearest = difflib.get_close_matches(str(value)[:40], choices, n=1, cutoff=0)[0]
+        nearest = difflib.get_close_matches(str(value)[:40].lower(), choices, n=1, cutoff=0)[0]
         if isinstance(value, int | float) and isinstance(arguments[0], int):
             nearest = min(arguments, key=lambda choice: abs(choice - value))
         raise UserError(f"{name} is {value!r:.40}, but must be one of {', '.join(choices)}. Did you mean {nearest}?")

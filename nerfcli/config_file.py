@@ -72,7 +72,7 @@ def changed(config: Config, changes: Changes) -> Config:
 
 
 def flattened(config: Config) -> Changes:
-    values = {}
+    values: Changes = {}
     for name, value in asdict(config).items():
         values |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
     return values
@@ -147,7 +147,7 @@ def _sections() -> list[str]:
 
 @cache
 def _annotations() -> dict[str, Any]:
-    annotations = {}
+    annotations: dict[str, Any] = {}
     for name, annotation in key_types(Config).items():
         inner = key_types(annotation) if name in _sections() else {"": annotation}
         annotations |= {f"{name}.{key}".rstrip("."): kind for key, kind in inner.items()}
@@ -263,12 +263,14 @@ def _documents(content: bytes, name: str) -> list[yaml.Node]:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > limits.NESTING:
                 raise UserError(f"{name} is nested past the limit of {limits.NESTING} levels. A config has two.")
-            if getattr(event, "tag", None) not in _PLAIN_TAGS:
-                raise UserError(f"{name} has the YAML tag {event.tag!r:.80}. Write a plain value instead.")
+            if (tag := getattr(event, "tag", None)) not in _PLAIN_TAGS:
+                raise UserError(f"{name} has the YAML tag {tag!r:.80}. Write a plain value instead.")
         return [node for node in yaml.compose_all(content, yaml.SafeLoader) if node.tag != _NULL]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct it and try again."
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            remedy = "It holds no-break spaces, as text from a web page may. Type plain spaces in their place."
         raise UserError(f"{name}{line} is not valid YAML: {error.problem or error.context:.200}. {remedy}") from error
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise UserError(f"{name} is not YAML text: {str(error).splitlines()[0]}. Save it as UTF-8.") from error

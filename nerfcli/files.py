@@ -1,8 +1,9 @@
 """The package's own files, and writing files so that a failure never leaves half of one."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nerfcli.errors import NerfError, UserError
@@ -31,6 +32,14 @@ def require_writable(path: Path) -> None:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
+def _rename(partial: Path, path: Path) -> Path:
+    for _ in range(50):
+        with suppress(PermissionError):  # Windows refuses for as long as another program is reading `path`
+            return partial.replace(path)
+        time.sleep(0.1)
+    return partial.replace(path)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name to write to. It becomes `path` only if the block succeeds."""
@@ -39,7 +48,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _rename(partial, path)
     except OSError as error:
         raise NerfError(f"Could not write {path}: {error.strerror or error}. Any earlier file is kept.") from error
     finally:

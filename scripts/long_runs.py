@@ -181,8 +181,9 @@ def start(bench: Bench) -> tuple[str, bool]:
         with bench.training(f"start-{attempt}", "--max-seconds", 60) as process:
             wait_for(process, "samples/s")
             starting.append(time.perf_counter() - began)
-    text = f"{min(starting):.2f} s to the end of step 1; importing torch {min(importing):.2f} s, decoding {min(decoding):.2f} s"
-    return text, min(starting) < 2 * (min(importing) + min(decoding))
+    imported, decoded, started = map(min, (importing, decoding, starting))
+    text = f"{started:.2f} s to the end of step 1; importing torch takes {imported:.2f} s, and decoding {decoded:.2f} s"
+    return text, started < 2 * (imported + decoded)
 
 
 ROWS = {row.__name__: row for row in (kills, resume, ranks, memory, start)}

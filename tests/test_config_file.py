@@ -85,6 +85,8 @@ def test_a_folder_whose_name_looks_like_a_number_stays_a_name(read):
         ("seed:\n  value: 1", ["indentation"]),
         ("seed: 1\nseed: 2", ["line 2", "line 1"]),
         ("train:\n\tappearance: true", ["line 2", "tabs"]),
+        ("seed:\xa01\ndownscale: 2", ["no-break spaces"]),
+        ("scene:\n  kind: ROOM", ["Did you mean room?"]),
         ("seed: [1", ["not valid YAML"]),
         ("- seed", ["not a config"]),
         ("seed: 1\n---\nseed: 2", ["2 YAML documents"]),

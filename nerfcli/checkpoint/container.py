@@ -1,4 +1,4 @@
-"""Safetensors files whose tensors each carry a checksum."""
+"""Safetensors files in which each tensor and each entry of the metadata carries a checksum."""
 
 import json
 import struct
@@ -52,7 +52,7 @@ def write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> N
     # Widest elements first keeps every tensor aligned, with no gaps, which the format forbids.
     names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))
     contents = {name: _bytes(tensors[name]) for name in names}
-    checksums = {name: zlib.crc32(content.data) for name, content in contents.items()}
+    checksums = {name: zlib.crc32(content.data) for name, content in contents.items()} | _text_checksums(metadata)
     table: dict[str, Any] = {"__metadata__": metadata | {"crc32": json.dumps(checksums)}}
     start = 0
     for name in names:
@@ -80,12 +80,19 @@ def read_tensors(path: Path, wanted: Callable[[str], bool]) -> tuple[dict[str, T
     return tensors, metadata
 
 
-def verify(path: Path, tensors: dict[str, Tensor], checksums: dict[str, Any]) -> None:
+def verify(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str], checksums: dict[str, Any]) -> None:
+    for name, checksum in _text_checksums(metadata).items():
+        if checksums.get(name, checksum) != checksum:
+            raise damaged(path, f"its {name:.80} has changed since it was written")
     for name, tensor in tensors.items():
         if not is_storable(tensor):
             raise damaged(path, f"the tensor {name!r:.80} holds {tensor.dtype}")
         if name in checksums and zlib.crc32(_bytes(tensor).data) != checksums[name]:
             raise damaged(path, f"the tensor {name!r:.80} has changed since it was written")
+
+
+def _text_checksums(metadata: dict[str, str]) -> dict[str, int]:
+    return {f"metadata/{name}": zlib.crc32(text.encode()) for name, text in metadata.items()}
 
 
 def _bytes(tensor: Tensor) -> np.ndarray:

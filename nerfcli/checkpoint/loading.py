@@ -60,8 +60,10 @@ def load_training(run: str | os.PathLike[str]) -> TrainingState:
 
 def _read(path: Path, *, training: bool) -> tuple[Header, dict[str, Tensor]]:
     tensors, metadata = container.read_tensors(path, lambda name: name.startswith(TRAINING) == training)
-    header = parse_header(path, metadata)
-    container.verify(path, tensors, json_part(path, metadata, "crc32", dict))
+    header, checksums = parse_header(path, metadata), json_part(path, metadata, "crc32", dict)
+    container.verify(path, tensors, metadata, checksums)
+    if training and (lost := [name for name in checksums if name.startswith(TRAINING) and name not in tensors]):
+        raise damaged(path, f"the tensor {lost[0]!r:.80} is missing")
     tensors = expanded(path, tensors)
     if broken := first_not_finite(tensors):
         raise damaged(path, f"the tensor {broken!r:.80} holds NaN or infinity")

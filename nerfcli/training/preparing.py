@@ -54,7 +54,7 @@ class _Briefing:
     spent_seconds: float
 
 
-def lead(job: Job, config: Config) -> tuple[Pipeline, Trainer]:
+def lead(job: Job, config: Config) -> Trainer:
     """Prepare the first rank. It fits the scene to all the images, so that no choice depends on the number of ranks."""
     with job.ranks.sharing_errors():
         posed = _with_poses(job)
@@ -78,10 +78,10 @@ def lead(job: Job, config: Config) -> tuple[Pipeline, Trainer]:
         if training is None:
             del dataset
             dataset = _share_of_images(capture, config, job.ranks)
-    return pipeline, _trainer(job, pipeline, capture, dataset, training, spent)
+    return _trainer(job, pipeline, capture, dataset, training, spent)
 
 
-def follow(job: Job) -> tuple[Pipeline, Trainer]:
+def follow(job: Job) -> Trainer:
     """Prepare any other rank, as a copy of the first with its own share of the images."""
     briefing: _Briefing = job.ranks.from_first(None)
     config = briefing.config
@@ -96,7 +96,7 @@ def follow(job: Job) -> tuple[Pipeline, Trainer]:
         pipeline.renderer.set_support(briefing.weights["renderer.occupancy.support"])
     require_same_capture(pipeline, capture)
     dataset = _share_of_images(capture, config, job.ranks, briefing.training)
-    return pipeline, _trainer(job, pipeline, capture, dataset, briefing.training, briefing.spent_seconds)
+    return _trainer(job, pipeline, capture, dataset, briefing.training, briefing.spent_seconds)
 
 
 def _with_poses(job: Job) -> Path | None:

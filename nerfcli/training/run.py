@@ -21,10 +21,10 @@ from nerfcli.ops.backends import Choice, choose
 from nerfcli.pipeline import Pipeline
 from nerfcli.training import preparing
 from nerfcli.training.folder import RunFolder, default_folder
-from nerfcli.training.logs import Logs
+from nerfcli.training.keeper import Keeper
 from nerfcli.training.preparing import Job
 from nerfcli.training.ranks import Ranks, joined, launched
-from nerfcli.training.resuming import is_done, resumed_config, resumed_wishes
+from nerfcli.training.resuming import is_done, resumed_config
 from nerfcli.training.signals import held_signals
 from nerfcli.training.trainer import Progress, Trainer
 
@@ -96,10 +96,9 @@ def run_job(job: Job, changes: Changes, watcher: Watcher) -> Outcome:
         held.enter_context(torch.random.fork_rng(devices=[]))
         torch.default_generator.manual_seed(config.seed)
         if not job.ranks.leads:
-            return _train(job, *preparing.follow(job), after_round=lambda *_: None)
-        pipeline, trainer = preparing.lead(job, config)
-        keeper = _Keeper(job.folder, pipeline, trainer, changes, watcher)
-        return _train(job, pipeline, trainer, keeper.after_round)
+            return _train(preparing.follow(job), None, watcher)
+        trainer = preparing.lead(job, config)
+        return _train(trainer, Keeper(job.folder, trainer, changes), watcher)
 
 
 def _device_of_rank(device: str, backend: str, ranks: Ranks) -> Choice:
@@ -131,14 +130,17 @@ def _starting_config(job: Job, changes: Changes) -> Config | None:
     return None if is_done(header, config) else config
 
 
-def _train(job: Job, pipeline: Pipeline, trainer: Trainer, after_round: Callable[[Progress, bool], None]) -> Outcome:
+def _train(trainer: Trainer, keeper: Keeper | None, watcher: Watcher) -> Outcome:
+    log.info("Budget: %s", _budget(trainer.config))
     first_step_at, samples = time.perf_counter(), 0.0
     began = clock = trainer.seconds
     with held_signals() as request:
         for progress in trainer.rounds():
             samples, clock = samples + progress.samples_per_second * (progress.seconds - clock), progress.seconds
-            stopped_by = job.ranks.largest(request.number)
-            after_round(progress, bool(stopped_by) or progress.finished)
+            stopped_by = trainer.ranks.largest(request.number)
+            if keeper:
+                keeper.after_round(progress, last=bool(stopped_by) or progress.finished)
+                watcher(trainer.pipeline, progress)
             if stopped_by:
                 break
     if progress.finished and trainer.dataset.unvisited:
@@ -147,37 +149,7 @@ def _train(job: Job, pipeline: Pipeline, trainer: Trainer, after_round: Callable
             trainer.dataset.unvisited,
         )
     # A signal that came during the last save is still obeyed, or a script's loop over captures would carry on.
-    return Outcome(pipeline, progress, first_step_at, samples / (clock - began), stopped_by or request.number)
-
-
-class _Keeper:
-    """Keeps the run's folder up to date."""
-
-    def __init__(self, folder: RunFolder, pipeline: Pipeline, trainer: Trainer, asked: Changes, watcher: Watcher):
-        self.folder, self.pipeline, self.trainer, self.asked, self.watcher = folder, pipeline, trainer, asked, watcher
-        step = 0
-        if folder.checkpoint.exists():
-            header = checkpoint.read_header(folder.checkpoint)
-            step, self.asked = header.numbers["step"], resumed_wishes(header, asked)
-            log.info("Resuming %s from step %d", folder.path, step)
-        else:
-            folder.write_config(pipeline.config)
-        log.info("Budget: %s", _budget(pipeline.config))
-        self.logs = Logs(folder.path, pipeline, step)
-        self.saved_at = time.monotonic()
-        self.config_is_stale = step > 0
-
-    def after_round(self, progress: Progress, last: bool) -> None:
-        if last or time.monotonic() - self.saved_at >= self.pipeline.config.checkpoint.every_seconds:
-            self.save()
-        self.logs.record(progress)
-        self.watcher(self.pipeline, progress)
-
-    def save(self) -> None:
-        checkpoint.save(self.folder.checkpoint, self.pipeline, self.trainer.state(), asked=self.asked)
-        if self.config_is_stale:
-            self.folder.write_config(self.pipeline.config)
-        self.saved_at, self.config_is_stale = time.monotonic(), False
+    return Outcome(trainer.pipeline, progress, first_step_at, samples / (clock - began), stopped_by or request.number)
 
 
 def _budget(config: Config) -> str:

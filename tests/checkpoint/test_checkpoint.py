@@ -9,6 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import nerfcli
+from nerfcli.checkpoint import load_training
 from nerfcli.checkpoint.header import FORMAT_VERSION
 from nerfcli.config_file import key_kinds
 from nerfcli.data.synthetic import write_scene
@@ -100,6 +101,16 @@ def test_one_changed_bit_in_the_weights_is_noticed(forge):
     forge.path.write_bytes(content)
     with pytest.raises(nerfcli.UserError, match=f"{TABLE}' has changed"):
         nerfcli.load(forge.path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [(b'seed\\": 0', b'seed\\": 1', "config has changed"), (b'log_gain": {', b'log_gaim": {', "log_gain' is missing")],
+)
+def test_one_changed_letter_in_the_header_is_noticed(forge, old, new, words):
+    forge.path.write_bytes(forge.original.read_bytes().replace(old, new, 1))
+    with pytest.raises(nerfcli.UserError, match=words):
+        load_training(forge.path)
 
 
 def test_what_is_not_a_run_is_refused_with_what_to_give(cli, tiny_run, tmp_path):

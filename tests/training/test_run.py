@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -157,6 +159,20 @@ def test_a_full_disk_is_explained_and_keeps_the_previous_checkpoint(train, tmp_p
     assert not list(checkpoint.parent.glob("*partial*"))
     train(resume=True)
     assert read_header(checkpoint).finished
+
+
+def test_a_save_waits_for_a_reader_that_holds_the_checkpoint_as_on_windows(train, tmp_path, monkeypatch):
+    replace, refusals = Path.replace, []
+
+    def refuse_twice(partial, path):
+        if path.suffix == ".safetensors" and len(refusals) < 2:
+            refusals.append(path)
+            raise PermissionError
+        return replace(partial, path)
+
+    monkeypatch.setattr(Path, "replace", refuse_twice)
+    train({"max_steps": 1})
+    assert len(refusals) == 2 and read_header(tmp_path / "run").finished
 
 
 def test_logs_that_cannot_be_written_do_not_end_the_run(train, tmp_path, caplog):
