@@ -20,7 +20,6 @@ from PIL import Image
 
 import nerfcli
 from nerfcli.checkpoint import read_header
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.memory import GIB
 from nerfcli.data.synthetic import write_scene
 
@@ -65,8 +64,7 @@ def timed(work: Callable[[], object]) -> float:
 
 def loading_seconds(folder: Path) -> float:
     """Every image is decoded whole, but kept small so that all of them fit."""
-    config = nerfcli.Config().data
-    return timed(lambda: nerfcli.Dataset(read_capture(folder, config), config=config, downscale=8))
+    return timed(lambda: nerfcli.Dataset(nerfcli.read_capture(folder), downscale=8))
 
 
 def main() -> int:

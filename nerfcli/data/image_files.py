@@ -125,18 +125,19 @@ def _exr_color(path: Path) -> np.ndarray:
     return _to_bytes(np.dstack([srgb, *alpha]))
 
 
-def read_color(path: Path) -> np.ndarray:
-    """uint8 [H, W, 3], or [H, W, 4] with alpha that is not multiplied in."""
+def read_color(path: Path) -> Image.Image:
+    """RGB, or RGBA. It is not an array, because copying it into one takes a quarter as long again as decoding."""
     if _is_exr(path):
-        return _exr_color(path)
+        return Image.fromarray(_exr_color(path))
     with _opened(path) as image:
         if image.mode in DEEP_MODES:  # Pillow's conversion would clip these at 255
             values = np.asarray(image)
             grey = _to_bytes(values / np.float32(1 if image.mode == "F" else 65535))
             alpha = [_to_bytes(values != image.info["transparency"])] if image.has_transparency_data else []
-            return np.dstack([grey, grey, grey, *alpha])
+            return Image.fromarray(np.dstack([grey, grey, grey, *alpha]))
         mode = "RGBA" if image.has_transparency_data else "RGB"
-        return np.asarray(image if image.mode == mode else image.convert(mode))
+        image.load()
+        return image if image.mode == mode else image.convert(mode)
 
 
 def read_grey(path: Path) -> np.ndarray:

@@ -34,7 +34,7 @@ class Pixels:
 class Layers:
     """A whole frame, in as few bytes as it takes."""
 
-    color: np.ndarray  # uint8 [H, W, 3], or [H, W, 4] with alpha
+    color: np.ndarray  # uint8 [H, W, 3], or [H, W, 4] multiplied by its alpha
     ignored: np.ndarray | None  # bool [H, W]
     depth: np.ndarray | None  # float32 [H, W]
 
@@ -73,85 +73,91 @@ def _aligned(values: np.ndarray, path: Path, files: FrameFiles, size: tuple[int,
     return upright
 
 
-def _color(files: FrameFiles, size: tuple[int, int]) -> np.ndarray:
-    color = turned(read_color(files.image), read_header(files.image).orientation if files.apply_exif else 1)
-    if color.shape[:2] != size[::-1]:
+def _color(files: FrameFiles, size: tuple[int, int]) -> Image.Image:
+    color = read_color(files.image)
+    if files.apply_exif:
+        color = Image.fromarray(turned(np.asarray(color), read_header(files.image).orientation))
+    if color.size != size:
         raise UserError(
-            f"{files.image} is {color.shape[1]}x{color.shape[0]}, but its camera is {size[0]}x{size[1]}. "
+            f"{files.image} is {color.width}x{color.height}, but its camera is {size[0]}x{size[1]}. "
             "If the file has just changed, start again."
         )
     return color
 
 
-def _emptied(color: np.ndarray, empty: np.ndarray) -> np.ndarray:
-    alpha = color[..., 3] if color.shape[2] == 4 else np.uint8(255)
-    return np.dstack([color[..., :3], alpha * ~empty])
+def _make_empty(color: Image.Image, empty: np.ndarray) -> None:
+    alpha = np.asarray(color.getchannel("A")) if color.mode == "RGBA" else np.uint8(255)
+    color.putalpha(Image.fromarray(alpha * ~empty))
 
 
-def _read_layers(capture: Capture, index: int, config: DataConfig) -> Layers:
-    """At the size on disk, with alpha not multiplied in. The depth keeps its own size."""
+def _read_frame(
+    capture: Capture, index: int, config: DataConfig
+) -> tuple[Image.Image, np.ndarray | None, np.ndarray | None]:
+    """The colour and the ignored pixels at the size on disk, and the depth at its own size."""
     files, size = capture.files[index], capture.cameras.size(index)
 
-    def fitted(read: Callable[[Path], np.ndarray], path: Path) -> np.ndarray:
-        values = _aligned(read(path), path, files, size)
+    def fitted(read: Callable[[Path], np.ndarray | Image.Image], path: Path) -> np.ndarray:
+        values = _aligned(np.asarray(read(path)), path, files, size)
         return values if values.shape[:2] == size[::-1] else nearest(values, size, Crop(0, 0, *size))
 
     color, ignored, depth = _color(files, size), [], None
     if files.alpha:
-        color = np.dstack([color[..., :3], fitted(read_color, files.alpha)[..., 0]])
+        color.putalpha(Image.fromarray(fitted(read_color, files.alpha)[..., 0]))
     for grey in capture.transparent_colors:
-        color = _emptied(color, (color[..., :3] == grey).all(-1))
-    if config.alpha == "ignore" and color.shape[2] == 4:
-        color, ignored = color[..., :3], [color[..., 3] < 128]
+        _make_empty(color, (np.asarray(color)[..., :3] == grey).all(-1))
+    if config.alpha == "ignore" and color.mode == "RGBA":
+        color, ignored = color.convert("RGB"), [np.asarray(color.getchannel("A")) < 128]
     if files.empty_mask:
-        color = _emptied(color, ~fitted(read_mask, files.empty_mask))
+        _make_empty(color, ~fitted(read_mask, files.empty_mask))
     if files.ignore_mask:
         ignored.append(~fitted(read_mask, files.ignore_mask))
     if files.dynamic_mask:
         ignored.append(fitted(read_grey, files.dynamic_mask) > 0)
     if files.depth:
         depth = _aligned(read_depth(files.depth), files.depth, files, size) * np.float32(capture.depth_scale)
-    return Layers(color, np.logical_or.reduce(ignored) if ignored else None, depth)
+    return color, np.logical_or.reduce(ignored) if ignored else None, depth
 
 
-def _resized_ignored(ignored: np.ndarray, size: tuple[int, int], crop: Crop) -> np.ndarray:
-    """A pixel that covers any of an ignored one is ignored too, or an intruder would leave its outline."""
-    return area_average(ignored, size, crop) > 0
+def _resized_sides(
+    ignored: np.ndarray | None, depth: np.ndarray | None, size: tuple[int, int], crop: Crop
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """A pixel that covers any of an ignored one is ignored too, or an intruder would leave its outline.
+
+    Depth is not averaged, which would put surfaces in the air between an edge and what is behind it.
+    """
+    return (
+        None if ignored is None else area_average(ignored, size, crop) > 0,
+        None if depth is None else nearest(depth, size, crop),
+    )
 
 
 def read_photograph(
     capture: Capture, index: int, size: tuple[int, int], config: DataConfig, crop: Crop | None = None
 ) -> Pixels:
     """A frame area-averaged to `size` (width, height), or a crop of that, without rounding to bytes."""
-    layers, crop = _read_layers(capture, index, config), crop or Crop(0, 0, *size)
-    color, alpha = layers.color[..., :3], None
-    if layers.color.shape[2] == 4:
-        color = color * (layers.color[..., 3:] / np.float32(255))
+    (image, ignored, depth), crop = _read_frame(capture, index, config), crop or Crop(0, 0, *size)
+    color, alpha = np.asarray(image), None
+    if image.mode == "RGBA":
         # Averaging what is missing keeps opaque parts at exactly 1.
-        alpha = 1 - area_average(255 - layers.color[..., 3], size, crop) / 255
-    used = None if layers.ignored is None else ~_resized_ignored(layers.ignored, size, crop)
-    depth = None if layers.depth is None else nearest(layers.depth, size, crop)
-    rest = (None if part is None else torch.from_numpy(part) for part in (alpha, used, depth))
-    return Pixels(torch.from_numpy(area_average(color, size, crop) / 255), *rest)
+        alpha = 1 - area_average(255 - color[..., 3], size, crop) / 255
+        color = color[..., :3] * (color[..., 3:] / np.float32(255))
+    ignored, depth = _resized_sides(ignored, depth, size, crop)
+    rest = alpha, None if ignored is None else ~ignored, depth
+    return Pixels(
+        torch.from_numpy(area_average(color, size, crop) / 255),
+        *(None if part is None else torch.from_numpy(part) for part in rest),
+    )
 
 
 def read_compact(capture: Capture, index: int, size: tuple[int, int], config: DataConfig) -> Layers:
-    """What `read_photograph` gives, to the nearest byte and several times sooner."""
-    layers, whole = _read_layers(capture, index, config), Crop(0, 0, *size)
-    color = layers.color
-    height, width, channels = color.shape
-    if channels == 4:
-        color = np.asarray(Image.fromarray(color).convert("RGBa"))
-    if (width, height) != size:
-        if width % size[0] == 0 and height % size[1] == 0:
-            image = Image.frombytes(
-                "RGBa" if channels == 4 else "RGB", (width, height), np.ascontiguousarray(color).data
-            )
-            color = np.asarray(image.reduce((width // size[0], height // size[1])))
-        else:
-            color = np.rint(area_average(color, size, whole)).astype(np.uint8)
-    return Layers(
-        color,
-        None if layers.ignored is None else _resized_ignored(layers.ignored, size, whole),
-        None if layers.depth is None else nearest(layers.depth, size, whole),
-    )
+    """What `read_photograph` gives, to within a byte and several times sooner."""
+    (image, ignored, depth), whole = _read_frame(capture, index, config), Crop(0, 0, *size)
+    if image.mode == "RGBA":
+        image = image.convert("RGBa")
+    if image.size == size:
+        color = np.asarray(image)
+    elif image.width % size[0] == 0 and image.height % size[1] == 0:
+        color = np.asarray(image.reduce((image.width // size[0], image.height // size[1])))
+    else:
+        color = np.rint(area_average(np.asarray(image), size, whole)).astype(np.uint8)
+    return Layers(color, *_resized_sides(ignored, depth, size, whole))

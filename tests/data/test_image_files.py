@@ -53,7 +53,7 @@ def test_a_palette_gives_its_colours_and_its_transparency(tmp_path):
     image = Image.frombytes("P", (2, 1), b"\0\1")
     image.putpalette([10, 20, 30, 200, 100, 50])
     image.save(tmp_path / "a.png", transparency=0)
-    assert read_color(tmp_path / "a.png").tolist() == [[[10, 20, 30, 0], [200, 100, 50, 255]]]
+    assert np.asarray(read_color(tmp_path / "a.png")).tolist() == [[[10, 20, 30, 0], [200, 100, 50, 255]]]
     assert read_header(tmp_path / "a.png").has_alpha
 
 
@@ -65,7 +65,7 @@ def test_other_kinds_of_file_give_their_colour(tmp_path, mode, name):
 
 def test_exr_is_turned_from_premultiplied_linear_light_into_srgb(tmp_path):
     path = exr(tmp_path / "a.exr", R=[[0.2159, 0.108]], G=[[7, 0.5]], B=[[np.nan, 0]], A=[[1, 0.5]])
-    assert read_color(path).tolist() == [[[128, 255, 0, 255], [128, 255, 0, 128]]]
+    assert np.asarray(read_color(path)).tolist() == [[[128, 255, 0, 255], [128, 255, 0, 128]]]
     assert read_header(path) == (2, 1, True, 1)
 
 
@@ -76,7 +76,7 @@ def test_turning_by_the_headers_orientation_gives_what_a_viewer_shows(tmp_path, 
     image.getexif()[ExifTags.Base.Orientation] = orientation
     path = tmp_path / f"a.{suffix}"
     image.save(path, exif=image.getexif())
-    header, color = read_header(path), read_color(path)
+    header, color = read_header(path), np.asarray(read_color(path))
     assert color.shape[:2] == (header.height, header.width)
     np.testing.assert_array_equal(turned(color, header.orientation), ImageOps.exif_transpose(image))
 
