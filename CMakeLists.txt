@@ -1,2 +1,48 @@
 cmake_minimum_required(VERSION 3.18)
 project(nerfcli LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(NERFCLI_SANITIZE OFF CACHE BOOL "Build with AddressSanitizer and UBSan")
+set(NERFCLI_EMULATE OFF CACHE BOOL "Build the AVX-512 modules from AVX2 instructions, to test their logic")
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB KERNELS CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+
+# A module for each instruction set: in a shared library the linker could keep a wider set's copy of an inline function.
+function(add_kernels name lanes)
+  set(module _kernels_${name})
+  nanobind_add_module(${module} NOMINSIZE NB_DOMAIN nerfcli_${name} csrc/bindings/module.cpp ${KERNELS})
+  target_compile_definitions(${module} PRIVATE NERFCLI_MODULE=${module} NERFCLI_LANES=${lanes})
+  # Not -ffast-math, which would change how all of Python treats denormals, and hide NaN.
+  set(options -O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math -Wno-psabi ${ARGN})
+  if(MSVC)
+    list(TRANSFORM options PREPEND "/clang:")
+  endif()
+  target_compile_options(${module} PRIVATE ${options})
+  if(NERFCLI_SANITIZE)
+    target_compile_options(${module} PRIVATE -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_link_options(${module} PRIVATE -fsanitize=address,undefined)
+  endif()
+  install(TARGETS ${module} LIBRARY DESTINATION nerfcli/ops/cpu)
+endfunction()
+
+add_kernels(baseline 4)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+  set(avx2 -mavx2 -mfma -mbmi -mbmi2 -mtune=haswell)
+  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mtune=skylake-avx512 -mprefer-vector-width=512)
+  set(bf16 -mavx512bf16)
+  if(NERFCLI_EMULATE)
+    set(avx512 ${avx2})
+    set(bf16 "")
+  endif()
+  add_kernels(avx2 8 ${avx2})
+  add_kernels(avx512 16 ${avx512})
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-mavx512bf16 HAS_BF16)
+  if(HAS_BF16)
+    add_kernels(avx512bf16 16 ${avx512} ${bf16} -DNERFCLI_BF16)
+  endif()
+endif()

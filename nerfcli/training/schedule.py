@@ -11,8 +11,8 @@ def knob(name: str, default: float) -> float:
 
 
 WARM_UP_STEPS = 20
-UNPRUNED_STEPS = knob("UNPRUNED", 256)  # thin parts take this long to show, and never come back once they are pruned
-PRUNING_RAMP_STEPS = knob("RAMP", 256)
+UNPRUNED_STEPS = 256  # thin parts take this long to show, and never come back once they are pruned
+PRUNING_RAMP_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def rate_factor(step: int, fraction: float) -> float:
 def stage_at(config: Config, step: int, fraction: float) -> Stage:
     batch, resolution, levels = config.train.batch_samples, config.render.occupancy_resolution, config.field.num_levels
     assert batch is not None and resolution is not None
-    threshold_share = _ramp(step, UNPRUNED_STEPS - 1, UNPRUNED_STEPS + PRUNING_RAMP_STEPS)
+    threshold_share = _ramp(step, knob("UNPRUNED", 256) - 1, knob("UNPRUNED", 256) + knob("RAMP", 256))
     if not config.train.coarse_to_fine:
         return Stage(batch, 1.0, levels, resolution, threshold_share)
     # A long run leaves the coarse stage after a fixed number of steps, a short one after a share of its budget.

@@ -1,5 +1,22 @@
-import torch
+"""The C++ kernels. Ops that cost little beside a custom field's own networks are left to their twins."""
 
+from nerfcli.ops.cpu.fused import dense_corners, trace
+from nerfcli.ops.cpu.modules import describe, instruction_sets, obstacle, using
+from nerfcli.ops.cpu.stages import adam_step, encode, march
+from nerfcli.ops.reference import brick_corners, composite, pack_bricks, thin
 
-def obstacle(device: torch.device) -> str | None:
-    return "the C++ kernels are not built"
+__all__ = [
+    "adam_step",
+    "brick_corners",
+    "composite",
+    "dense_corners",
+    "describe",
+    "encode",
+    "instruction_sets",
+    "march",
+    "obstacle",
+    "pack_bricks",
+    "thin",
+    "trace",
+    "using",
+]

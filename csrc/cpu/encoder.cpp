@@ -1,0 +1,81 @@
+#include "encoder.h"
+
+namespace nerf {
+namespace {
+
+constexpr int MOST_INPUTS = 5, MOST_LEVEL_DIM = 8;
+
+// Up to a block of the caller's points, with zeros in place of those that are out of range.
+struct alignas(64) Points {
+    float rows[MOST_INPUTS * BLOCK] = {};
+    bool inside[BLOCK];
+    int count;
+
+    Points(const Grid& grid, const float* points, int64_t first, int64_t end) : count(int(end - first)) {
+        for (int point = 0; point < count; ++point) {
+            const float* from = points + (first + point) * grid.input_dim;
+            with_constant<2, 3, 4, 5>(grid.input_dim, [&](auto d) { inside[point] = in_range<d()>(from); });
+            for (int axis = 0; inside[point] && axis < grid.input_dim; ++axis) rows[axis * BLOCK + point] = from[axis];
+        }
+    }
+
+    // One level's part of `by_features`, which starts at this block's first point.
+    void level_gradient(const Grid& grid, int level, const float* by_features, float* out) const {
+        for (int point = 0; point < count; ++point)
+            for (int feature = 0; feature < grid.level_dim; ++feature)
+                *out++ = inside[point] ? by_features[point * grid.features() + level * grid.level_dim + feature] : 0.f;
+    }
+};
+
+template <class Body>
+void with_encoder(const Grid& grid, int level, const Body& body) {
+    with_constant<2, 3, 4, 5>(grid.input_dim, [&](auto d) {
+        with_level_dim(grid, [&](auto c) { body(LevelEncoder<decltype(d)::value, decltype(c)::value>(grid, level)); });
+    });
+}
+
+}  // namespace
+
+void encode(const Threads& threads, const Grid& grid, const float* points, int64_t count, float* features) {
+    const int width = grid.features();
+    threads.run_in_parts(count, BLOCK, [&](int64_t first, int64_t end) {
+        const Points block(grid, points, first, end);
+        float* out = features + first * width;
+        for (int level = 0; level < grid.level_count; ++level)
+            with_encoder(grid, level, [&](const auto& encoder) {
+                encoder.encode(block.rows, block.count, out + level * grid.level_dim, width);
+            });
+        for (int point = 0; point < block.count; ++point)
+            if (!block.inside[point]) std::fill_n(out + point * width, width, 0.f);
+    });
+}
+
+void encode_backward(const Threads& threads, const Grid& grid, const float* points, int64_t count,
+                     const float* by_features, float* by_points, float* by_table) {
+    // A thread owns a level, so no two add to one row, and the sums repeat.
+    threads.run(by_table ? grid.level_count : 0, [&](int64_t level) {
+        float gradient[BLOCK * MOST_LEVEL_DIM];
+        for (int64_t first = 0; first < count; first += BLOCK) {
+            const Points block(grid, points, first, std::min(count, first + BLOCK));
+            block.level_gradient(grid, int(level), by_features + first * grid.features(), gradient);
+            with_encoder(grid, int(level), [&](const auto& encoder) {
+                encoder.add_table_gradient(block.rows, block.count, gradient, by_table);
+            });
+        }
+    });
+    threads.run_in_parts(by_points ? count : 0, BLOCK, [&](int64_t first, int64_t end) {
+        const Points block(grid, points, first, end);
+        float gradient[BLOCK * MOST_LEVEL_DIM], sums[MOST_INPUTS * BLOCK] = {};
+        for (int level = 0; level < grid.level_count; ++level) {
+            block.level_gradient(grid, level, by_features + first * grid.features(), gradient);
+            with_encoder(grid, level, [&](const auto& encoder) {
+                encoder.add_point_gradient(block.rows, block.count, gradient, sums);
+            });
+        }
+        for (int point = 0; point < block.count; ++point)
+            for (int axis = 0; axis < grid.input_dim; ++axis)
+                by_points[(first + point) * grid.input_dim + axis] = sums[axis * BLOCK + point];
+    });
+}
+
+}  // namespace nerf

@@ -1,0 +1,101 @@
+#include "field.h"
+
+#include "../core/marching.h"
+
+namespace nerf {
+namespace {
+
+void store_harmonics(const float* directions, float* out) {
+    const Floats x = load(directions), y = load(directions + BLOCK), z = load(directions + 2 * BLOCK);
+    const Floats xx = x * x, yy = y * y, zz = z * z;
+    const Floats terms[HARMONICS] = {
+        splat<Floats>(0.28209479f),
+        0.48860251f * y,
+        0.48860251f * z,
+        0.48860251f * x,
+        1.09254843f * x * y,
+        1.09254843f * y * z,
+        0.31539157f * (3.f * zz - 1.f),
+        1.09254843f * x * z,
+        0.54627422f * (xx - yy),
+        0.59004359f * y * (3.f * xx - yy),
+        2.89061144f * x * y * z,
+        0.45704580f * y * (5.f * zz - 1.f),
+        0.37317633f * z * (5.f * zz - 3.f),
+        0.45704580f * x * (5.f * zz - 1.f),
+        1.44530572f * z * (xx - yy),
+        0.59004359f * x * (xx - 3.f * yy),
+    };
+    for (int term = 0; term < HARMONICS; ++term) store(out + term * BLOCK, terms[term]);
+}
+
+}  // namespace
+
+void Field::find_density(float* points, int count, float* features, float* activations, float* density) const {
+    const int columns = round_up(count, LANES), width = feature_count();
+    for (int axis = 0; axis < 3; ++axis)
+        for (float* at = points + axis * BLOCK; at < points + axis * BLOCK + columns; at += LANES)
+            store(at, clamp(load(at) * 0.5f + 0.5f, 0.f, 1.f));
+    const int whole = grid.features() < width ? 0 : count;
+    std::fill(features + whole * width, features + columns * width, 0.f);
+    with_level_dim(grid, [&](auto c) {
+        for (int level = 0; level < grid.level_count; ++level)
+            LevelEncoder<3, c()>(grid, level).encode(points, count, features + level * c(), width);
+    });
+    transpose(features, width, columns, width, activations, BLOCK);
+    density_network.forward(activations, count, 1);
+    const float* logarithm = activations + density_network.output_row() * BLOCK;
+    for (int first = 0; first < columns; first += LANES)
+        store(density + first, exp(least(splat<Floats>(MOST_LOG_DENSITY), load(logarithm + first) + LOG_DENSITY_SHIFT)));
+}
+
+void Field::shade(const float* features, const float* directions, int count, float* activations) const {
+    const int columns = round_up(count, LANES);
+    transpose(features, feature_count(), columns, feature_count(), activations, BLOCK);
+    density_network.forward(activations, count, GEOMETRY);
+    float *geometry = activations + density_network.output_row() * BLOCK, *color = activations + color_row() * BLOCK;
+    for (int first = 0; first < columns; first += LANES) store_harmonics(directions + first, geometry + GEOMETRY * BLOCK + first);
+    color_network.forward(geometry, count, COLOR_ROWS);
+    for (int channel = 0; channel < 3; ++channel)
+        for (float* at = color + channel * BLOCK; at < color + channel * BLOCK + columns; at += LANES)
+            store(at, 1.f / (1.f + exp(-load(at))));
+}
+
+void Field::backward(const float* activations, const float* by_log_density, const float* by_color, float* by_features,
+                     float* by_weights) const {
+    alignas(64) float by_logits[COLOR_ROWS * BLOCK] = {}, by_geometry[GEOMETRY * BLOCK], by_rows[MOST_WIDTH * BLOCK];
+    const float* color = activations + color_row() * BLOCK;
+    for (int at = 0; at < 3 * BLOCK; ++at) by_logits[at] = by_color[at] * color[at] * (1.f - color[at]);
+    color_network.backward(activations + density_network.output_row() * BLOCK, by_logits, by_geometry, GEOMETRY,
+                           by_weights + density_network.weight_count());
+    for (int sample = 0; sample < BLOCK; ++sample) by_geometry[sample] += by_log_density[sample];
+    density_network.backward(activations, by_geometry, by_rows, round_up(grid.features(), 4), by_weights);
+    with_level_dim(grid, [&](auto c) {
+        for (int row = 0; row < grid.features(); row += c()) {
+            float* __restrict out = by_features + row * BLOCK;
+            for (int sample = 0; sample < BLOCK; ++sample)
+                for (int feature = 0; feature < c(); ++feature) out[sample * c() + feature] = by_rows[(row + feature) * BLOCK + sample];
+        }
+    });
+}
+
+void dense_corners(const Threads& threads, const Field& field, float threshold, const int64_t* bricks, int64_t count,
+                   int side, int64_t* bits) {
+    static_assert(BLOCK == BRICK * BRICK * BRICK);
+    threads.run_in_parts(count, 64, [&](int64_t first, int64_t end) {
+        Buffer<float> features(BLOCK * field.feature_count()), activations(BLOCK * field.rows());
+        for (int64_t at = first; at < end; ++at) {
+            const int brick[3] = {int(bricks[at] / side / side), int(bricks[at] / side % side), int(bricks[at] % side)};
+            alignas(64) float points[3 * BLOCK], density[BLOCK];
+            for (int axis = 0; axis < 3; ++axis)
+                for (int bit = 0; bit < BLOCK; ++bit)
+                    points[axis * BLOCK + bit] = float(brick[axis] * BRICK + (bit >> (4 - 2 * axis) & 3)) * (2.f / (side * BRICK)) - 1.f;
+            field.find_density(points, BLOCK, features.data(), activations.data(), density);
+            uint64_t dense = 0;
+            for (int bit = 0; bit < BLOCK; ++bit) dense |= uint64_t(density[bit] > threshold) << bit;
+            bits[at] = int64_t(dense);
+        }
+    });
+}
+
+}  // namespace nerf

@@ -1,0 +1,37 @@
+// The standard field over a block. The twin is nerfcli/fields/grid_field.py.
+#pragma once
+#include "network.h"
+
+namespace nerf {
+
+constexpr int GEOMETRY = 16, HARMONICS = 16;
+constexpr int COLOR_ROWS = 4;  // three, and one to fill a tile
+constexpr float LOG_DENSITY_SHIFT = 1.f, MOST_LOG_DENSITY = 15.f;
+
+// Its activations are rows of a block: features, hidden units, geometry, harmonics, hidden units, colour.
+struct Field {
+    Grid grid;
+    Network density_network, color_network;
+
+    int feature_count() const { return density_network.inputs(); }
+    int color_row() const { return density_network.output_row() + color_network.output_row(); }
+    int rows() const { return color_row() + COLOR_ROWS; }
+    int weight_count() const { return density_network.weight_count() + color_network.weight_count(); }
+
+    // Moves three rows of points from the cube into [0, 1], and writes features [BLOCK, feature_count] and densities.
+    void find_density(float* points, int count, float* features, float* activations, float* density) const;
+
+    // From features [BLOCK, feature_count] and three rows of directions, to the colour's rows of the activations.
+    void shade(const float* features, const float* directions, int count, float* activations) const;
+
+    // From the gradients of a whole block's log density and colour rows to that of its features, as
+    // [levels, BLOCK, level_dim]. Adds to `by_weights`, as Network::backward does.
+    void backward(const float* activations, const float* by_log_density, const float* by_color, float* by_features,
+                  float* by_weights) const;
+};
+
+// For each of the bricks, a bit for each cell at whose lowest corner the density is above the threshold.
+void dense_corners(const Threads& threads, const Field& field, float threshold, const int64_t* bricks, int64_t count,
+                   int side, int64_t* bits);
+
+}  // namespace nerf

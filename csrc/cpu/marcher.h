@@ -1,0 +1,73 @@
+// Walks a ray's occupied steps, testing a vector of steps at a time.
+#pragma once
+#include <cstdint>
+
+#include "../core/marching.h"
+#include "simd.h"
+#include "threads.h"
+
+namespace nerf {
+
+// Rays, and the space that they cross.
+struct Marching {
+    const float *origins, *directions, *nearest, *furthest;  // the last two may be null
+    const float* jitter;                                     // [count, 2]: for the steps, and for the thinning
+    int64_t count;
+    Bricks bricks;
+    float step;
+    bool contracted;
+
+    Lattice lattice(int64_t ray) const {
+        return {origins + 3 * ray, directions + 3 * ray, nearest ? nearest[ray] : 0.f, furthest ? furthest[ray] : ENDLESS,
+                jitter[2 * ray], step, contracted, bricks};
+    }
+};
+
+class Marcher {
+public:
+    Lattice lattice;
+
+    Marcher() = default;
+    Marcher(const Marching& marching, int64_t ray) : lattice(marching.lattice(ray)), untested(lattice.first), found(0) {}
+
+    SHARED bool has_next(const Bricks& bricks) {
+        while (!found && untested < lattice.end) test(bricks);
+        return found;
+    }
+
+    // Only after `has_next`.
+    SHARED int next() {
+        const int step = tested + __builtin_ctz(found);
+        found &= found - 1;
+        return step;
+    }
+
+private:
+    int tested, untested;
+    unsigned found;  // a bit for each occupied step from `tested` on
+
+    SHARED void test(const Bricks& bricks) {
+        Floats length, point[3];
+        lattice.point(lattice.distance(lane_numbers() + float(untested), length), point);
+        alignas(64) unsigned cells[LANES];
+        store(cells, bricks.cell(point));
+        UNROLL
+        for (int lane = 0; lane < LANES; ++lane) found |= bricks.occupied(cells[lane]) << lane;
+        found &= (1u << least(lattice.end - untested, LANES)) - 1;
+        tested = untested;
+        untested += LANES + int(bricks.empty_bricks(cells[LANES - 1]) * lattice.steps_in_brick);
+    }
+};
+
+struct PackedSamples {
+    int64_t* ray;
+    float *points, *distance, *length, *travel;
+};
+
+// counts: one for each ray.
+void count_samples(const Threads& threads, const Marching& marching, int64_t* counts);
+
+// Ray r's samples go from offsets[r] up to offsets[r + 1].
+void write_samples(const Threads& threads, const Marching& marching, const int64_t* offsets, const PackedSamples& out);
+
+}  // namespace nerf

@@ -1,0 +1,99 @@
+#include "packet.h"
+
+#include "../core/compositing.h"
+
+namespace nerf {
+namespace {
+
+constexpr int MOST_STEPS_IN_A_WAVE = 32;
+
+// Few where the ray may be about to end, since the samples behind that are wasted.
+int steps_in_wave(const Packet::Ray& ray, int live_rays) {
+    const int wanted = ray.last_thickness > 0.5f ? 1 : ray.last_thickness > 0.02f ? 2 : 3 + ray.samples / 8;
+    return least(most(wanted, 2 * LANES / live_rays), MOST_STEPS_IN_A_WAVE);
+}
+
+}  // namespace
+
+void Packet::march(const Field& field, const Marching& marching, float stop_thickness, int64_t& next, int64_t end) {
+    Ray* live[RAYS];
+    for (ray_count = 0; ray_count < RAYS && next < end; ++next) {
+        Ray& ray = rays[ray_count];
+        ray.marcher = Marcher(marching, next);
+        if (!ray.marcher.has_next(marching.bricks)) continue;
+        ray.number = next;
+        ray.samples = 0;
+        ray.thickness = ray.opacity = ray.last_thickness = 0.f;
+        live[ray_count++] = &ray;
+    }
+    width = field.feature_count();
+    activations.resize(field.rows() * BLOCK);
+    sample_count = 0;
+    evaluated = 0;
+    for (int live_count = ray_count; live_count;) {
+        const int first = sample_count;
+        make_room(live_count * MOST_STEPS_IN_A_WAVE);
+        for (int at = 0; at < live_count; ++at) advance(*live[at], marching.bricks, steps_in_wave(*live[at], live_count));
+        evaluate(field, first, marching.step);
+        int still_live = 0;
+        for (int at = 0; at < live_count; ++at) {
+            Ray& ray = *live[at];
+            absorb(ray, stop_thickness);
+            if (ray.thickness < stop_thickness && ray.marcher.has_next(marching.bricks)) live[still_live++] = &ray;
+        }
+        live_count = still_live;
+    }
+}
+
+void Packet::make_room(int more) {
+    const size_t room = round_up(sample_count + more, BLOCK);
+    if (samples.size() >= room && all_features.size() >= room * width) return;
+    samples.resize(room);
+    points.resize(3 * room);
+    all_features.resize(room * width);
+    thickness.resize(room);
+    opacity.resize(room);
+}
+
+inline void Packet::advance(Ray& ray, const Bricks& bricks, int steps) {
+    ray.wave_begin = sample_count;
+    int number = sample_count;
+    do {
+        Sample& sample = samples[number];
+        float point[3];
+        sample.step = float(ray.marcher.next());
+        sample.distance = ray.marcher.lattice.distance(sample.step, sample.length);
+        ray.marcher.lattice.point(sample.distance, point);
+        for (int axis = 0; axis < 3; ++axis) points[place(number, axis)] = point[axis];
+        sample.next = ++number;
+    } while (--steps && ray.marcher.has_next(bricks));
+    ray.wave_end = sample_count = number;
+}
+
+void Packet::evaluate(const Field& field, int first, float step) {
+    for (int block = first; block < sample_count; block += BLOCK) {
+        const int count = least(BLOCK, sample_count - block);
+        field.find_density(&points[place(block, 0)], count, &all_features[size_t(block) * width], activations.data(), &thickness[block]);
+        for (int at = block; at < block + count; at += LANES) {
+            const Floats thick = least(splat<Floats>(OPAQUE_THICKNESS), load(&thickness[at]) * step);
+            store(&thickness[at], thick);
+            store(&opacity[at], opacity_of(thick));
+        }
+    }
+    evaluated += sample_count - first;
+    sample_count = round_up(sample_count, BLOCK);
+}
+
+inline void Packet::absorb(Ray& ray, float stop_thickness) {
+    (ray.samples ? samples[ray.last_sample].next : ray.first_sample) = ray.wave_begin;
+    int number = ray.wave_begin;
+    do {
+        samples[number].thickness = ray.thickness += thickness[number];
+        samples[number].opacity = ray.opacity += (1.f - ray.opacity) * opacity[number];
+    } while (++number < ray.wave_end && ray.thickness < stop_thickness);
+    ray.samples += number - ray.wave_begin;
+    ray.last_sample = number - 1;
+    ray.last_thickness = thickness[number - 1];
+}
+
+}  // namespace nerf

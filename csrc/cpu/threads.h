@@ -1,0 +1,58 @@
+// Torch's own thread pool, so that torch.set_num_threads holds and no second OpenMP is linked.
+#pragma once
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <new>
+#ifdef __SSE2__
+#include <xmmintrin.h>
+#endif
+
+namespace nerf {
+
+// Denormal numbers are many times slower on x86, and fading gradients are full of them.
+struct FlushDenormals {
+#ifdef __SSE2__
+    const unsigned before = _mm_getcsr();
+    FlushDenormals() { _mm_setcsr(before | 0x8040); }
+    ~FlushDenormals() { _mm_setcsr(before); }
+#else
+    ~FlushDenormals() {}
+#endif
+};
+
+struct Threads {
+    using Body = void (*)(int64_t, int64_t, void*);
+    using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, Body, void* context);
+
+    ParallelFor parallel_for;
+    int count;
+
+    // Threads take tasks as they come free, so a task's result must not depend on which thread has it.
+    template <class Task>
+    void run(int64_t tasks, const Task& task) const {
+        std::atomic<int64_t> next{0};
+        std::atomic<bool> out_of_memory{false};
+        auto work = [&] {
+            const FlushDenormals flushing;
+            try {
+                for (int64_t taken; (taken = next++) < tasks;) task(taken);
+            } catch (const std::bad_alloc&) {
+                out_of_memory = true;
+            }
+        };
+        const Body body = [](int64_t, int64_t, void* context) { (*static_cast<decltype(work)*>(context))(); };
+        // If the pool fails, this thread does what is left.
+        if (std::min<int64_t>(tasks, count) <= 1 || parallel_for(0, std::min<int64_t>(tasks, count), 1, body, &work))
+            work();
+        if (out_of_memory) throw std::bad_alloc();
+    }
+
+    // Calls `task(first, end)` for each part of `size` items.
+    template <class Task>
+    void run_in_parts(int64_t items, int64_t size, const Task& task) const {
+        run((items + size - 1) / size, [&](int64_t part) { task(part * size, std::min(items, (part + 1) * size)); });
+    }
+};
+
+}  // namespace nerf

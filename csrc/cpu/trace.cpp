@@ -1,0 +1,135 @@
+#include "trace.h"
+
+#include "packet.h"
+
+namespace nerf {
+namespace {
+
+constexpr int CHUNKS_FOR_A_THREAD = 12, FEWEST_RAYS_IN_A_CHUNK = 32, MOST_RAYS_IN_A_RENDERED_CHUNK = 1024;
+
+// Gathers samples until there is a block of them, then shades it and adds the colours to their rays.
+class Shader {
+public:
+    int64_t shaded = 0;
+
+    Shader(const Field& of, Chunk& into, bool recording, float* ray_colors)
+        : field(of), chunk(into), records(recording), colors(ray_colors), width(of.feature_count()) {
+        chunk.samples.clear();
+        start_block();
+    }
+
+    void add(const Packet& packet, const Packet::Ray& ray, int number, const Blended& blended) {
+        chunk.samples.push_back({blended, int(ray.number)});
+        const float* from = packet.features(number);
+        for (int at = 0; at < width; at += LANES) store(features + count * width + at, load(from + at));
+        for (int axis = 0; axis < 3; ++axis) {
+            directions[axis * BLOCK + count] = ray.marcher.lattice.direction[axis];
+            points[axis * BLOCK + count] = packet.coordinate(number, axis);
+        }
+        if (++count < BLOCK) return;
+        flush();
+        start_block();
+    }
+
+    void flush() {
+        if (!count) return;
+        // The backward pass sums over whole blocks, so what is unused must be finite.
+        std::fill(features + count * width, features + BLOCK * width, 0.f);
+        for (int axis = 0; axis < 3; ++axis) {
+            std::fill(directions + axis * BLOCK + count, directions + (axis + 1) * BLOCK, 0.f);
+            std::fill(points + axis * BLOCK + count, points + (axis + 1) * BLOCK, 0.f);
+        }
+        field.shade(features, directions, records ? BLOCK : count, chunk.activations(block));
+        const float* color = chunk.activations(block) + field.color_row() * BLOCK;
+        for (int at = 0; at < count; ++at) {
+            const Chunk::Sample& sample = chunk.samples[block * BLOCK + at];
+            for (int channel = 0; channel < 3; ++channel) colors[3 * size_t(sample.ray) + channel] += sample.weight * color[channel * BLOCK + at];
+        }
+        shaded += count;
+        if (records) ++block;
+        else chunk.samples.clear();
+    }
+
+private:
+    const Field& field;
+    Chunk& chunk;
+    const bool records;
+    float *colors, *points;
+    const int width;
+    int block = 0, count = 0;
+    alignas(64) float features[BLOCK * MOST_WIDTH], directions[3 * BLOCK];
+
+    void start_block() {
+        if (int(chunk.blocks.size()) == block) chunk.blocks.emplace_back();
+        chunk.blocks[block].resize((3 + field.rows() + width) * BLOCK);
+        points = chunk.points(block);
+        count = 0;
+    }
+};
+
+// Passes on the samples that a mark falls in. Each stands in for those dropped before it, the last for those after it too.
+Blend thin(const Packet& packet, const Packet::Ray& ray, const Marching& marching, int shaded_samples, Shader& shader) {
+    const Marks marks(ray.opacity, shaded_samples, marching.jitter[2 * ray.number + 1]);
+    Blend blend;
+    float passed = 0.f, thickness = 0.f, opacity = 0.f;
+    for (int left = ray.samples, number = ray.first_sample; left; number = packet.sample(number).next) {
+        const Packet::Sample& sample = packet.sample(number);
+        --left;
+        if (shaded_samples && left) {
+            const float now = marks.passed(sample.opacity);
+            if (now <= passed) continue;
+            passed = now;
+            if (passed == marks.count) left = 0;
+        }
+        const float end_thickness = left ? sample.thickness : ray.thickness, end_opacity = left ? sample.opacity : ray.opacity;
+        const Blended blended{least(OPAQUE_THICKNESS, end_thickness - thickness), end_opacity - opacity, 1.f - end_opacity,
+                              sample.distance, sample.step * marching.step};
+        blend.add(blended, sample.length, marching.step);
+        shader.add(packet, ray, number, blended);
+        thickness = end_thickness;
+        opacity = end_opacity;
+    }
+    return blend;
+}
+
+}  // namespace
+
+SampleCounts trace(const Threads& threads, const Field& field, const Marching& marching, const Shading& shading,
+                   const RayValues<float>& out, float* surface, Tape* tape) {
+    int64_t size = most<int64_t>(FEWEST_RAYS_IN_A_CHUNK, marching.count / (threads.count * CHUNKS_FOR_A_THREAD) + 1);
+    if (tape) {
+        tape->chunks.resize(threads.count * CHUNKS_FOR_A_THREAD);
+        for (Chunk& chunk : tape->chunks) chunk.samples.clear();
+        tape->rays = marching.count;
+        tape->field_rows = field.rows();
+        tape->field_features = field.feature_count();
+    } else {
+        size = least<int64_t>(size, MOST_RAYS_IN_A_RENDERED_CHUNK);
+    }
+    std::atomic<int64_t> shaded{0}, evaluated{0};
+    threads.run_in_parts(marching.count, size, [&](int64_t first, int64_t end) {
+        thread_local Packet threads_packet;
+        thread_local Chunk unrecorded;
+        Packet& packet = threads_packet;
+        std::fill(out.color + 3 * first, out.color + 3 * end, 0.f);
+        for (float* values : {out.opacity, out.depth, out.distortion, surface}) std::fill(values + first, values + end, 0.f);
+        Shader shader(field, tape ? tape->chunks[first / size] : unrecorded, tape, out.color);
+        for (int64_t next = first; next < end;) {
+            packet.march(field, marching, -logf(shading.stop_transmittance), next, end);
+            evaluated += packet.evaluated;
+            for (int at = 0; at < packet.ray_count; ++at) {
+                const Packet::Ray& ray = packet.rays[at];
+                const Blend blend = thin(packet, ray, marching, shading.shaded_samples, shader);
+                out.opacity[ray.number] = blend.opacity;
+                out.depth[ray.number] = blend.depth;
+                out.distortion[ray.number] = blend.distortion;
+                surface[ray.number] = blend.surface;
+            }
+        }
+        shader.flush();
+        shaded += shader.shaded;
+    });
+    return {shaded, evaluated};
+}
+
+}  // namespace nerf

@@ -1,0 +1,73 @@
+"""The native ops that serve any field."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nerfcli.geometry.rays import Rays
+from nerfcli.ops.cpu.modules import kernels, threads
+from nerfcli.ops.encoding import encode_with
+from nerfcli.ops.grid_layout import GridLayout, packed_levels
+from nerfcli.ops.structures import AdamStep, Bricks, Marching, Samples
+
+
+def read(*tensors: Tensor | None) -> list[np.ndarray | None]:
+    """Inputs as arrays, which reach a kernel several times sooner than tensors do."""
+    return [None if tensor is None else tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def written(*tensors: Tensor | None) -> list[np.ndarray | None]:
+    """Outputs as arrays. They are never copied, so a kernel refuses one that is not contiguous."""
+    return [None if tensor is None else tensor.detach().numpy() for tensor in tensors]
+
+
+def native_grid(module: ModuleType, table: Tensor, layout: GridLayout) -> Any:
+    return module.Grid(*read(packed_levels(layout, table.device), table), layout.input_dim, layout.shift, layout.smooth)
+
+
+def native_marching(module: ModuleType, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Any:
+    arrays = read(rays.origins, rays.directions, rays.near, rays.far, jitter, *bricks)
+    return module.Marching(*arrays, marching.step, marching.contracted)
+
+
+def _encode_forward(points: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
+    module, features = kernels(), table.new_empty(len(points), layout.features)
+    module.encode(threads(module), native_grid(module, table, layout), *read(points), *written(features))
+    return features
+
+
+def _encode_backward(
+    points: Tensor, table: Tensor, layout: GridLayout, by_features: Tensor, needs_points: bool, needs_table: bool
+) -> tuple[Tensor | None, Tensor | None]:
+    module = kernels()
+    gradients = torch.empty_like(points) if needs_points else None, torch.zeros_like(table) if needs_table else None
+    grid = native_grid(module, table, layout)
+    module.encode_backward(threads(module), grid, *read(points, by_features), *written(*gradients))
+    return gradients
+
+
+def encode(points: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
+    return encode_with(_encode_forward, _encode_backward, points, table, layout)
+
+
+def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Samples:
+    module = kernels()
+    native = native_marching(module, rays, bricks, marching, jitter[:, None].expand(-1, 2))
+    offsets = torch.zeros(len(rays) + 1, dtype=torch.int64)
+    module.count_samples(threads(module), native, *written(offsets[1:]))
+    count, empty = int(offsets.cumsum_(0)[-1]), rays.origins.new_empty
+    samples = Samples(offsets, offsets.new_empty(count), empty(count, 3), empty(count), empty(count), empty(count))
+    module.write_samples(threads(module), native, *written(*samples))
+    return samples
+
+
+def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep) -> None:
+    module, tensors = kernels(), (values, gradient, mean, square)
+    dense = [tensor.detach().contiguous() for tensor in tensors]
+    module.adam_step(threads(module), *written(*dense), *step)
+    for tensor, updated in zip(tensors, dense, strict=True):
+        if not tensor.is_contiguous():
+            tensor.detach().copy_(updated)
