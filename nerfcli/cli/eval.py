@@ -63,7 +63,8 @@ def run(options: Options) -> Result:
         scores.append(comparison.score)
         if report:
             report.add(comparison)
-    summary = summarize(scores, views, options.split, pipeline.config.train) | {"finished": header.finished}
+    summary = summarize(scores, views, options.split, pipeline.config.train)
+    summary["finished"] = header.finished
     if report:
         report.finish(summary)
 

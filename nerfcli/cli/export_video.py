@@ -41,7 +41,8 @@ def run(options: Options) -> Result:
     from nerfcli.export.video import VideoSettings, export_video
 
     given = {key.name: getattr(options, key.name) for key in fields(VideoSettings)}
-    settings = VideoSettings(**given | {"resolution": resolution})
+    given["resolution"] = resolution
+    settings = VideoSettings(**given)
     report = export_video(open_run(options), settings)
     frames = f"{report.frames:,} frame{'s' * (report.frames != 1)} of {report.width}x{report.height}"
     return Result(f"Wrote {report.out}: {frames}, {report.frames / report.fps:.1f} s", asdict(report))

@@ -55,7 +55,7 @@ class CamerasPanel:
         return min(math.degrees(2 * math.atan(0.5 / float(self._pipeline.cameras.intrinsics[index, 1]))), WIDEST_VIEW)
 
     def _clicked(self, name: str, event: viser.SceneNodePointerEvent) -> None:
-        self._chosen.value = name
+        self._chosen.value = name  # type: ignore[misc]
         self._jump(event.client, name)
 
     def _jump(self, client: viser.ClientHandle | None, name: str) -> None:

@@ -32,17 +32,18 @@ class CropPanel:
         self._outline = server.scene.add_line_segments(
             "/crop", np.zeros((len(_EDGES), 2, 3)), _COLOR, thickness=2, thickness_units="screen", visible=False
         )
-        for control in (self._on, *self._sides):
-            control.on_update(self._changed)
+        self._on.on_update(self._changed)
+        for side in self._sides:
+            side.on_update(self._changed)
 
     async def _changed(self, _: object) -> None:  # viser calls coroutines in order, and functions in a pool of threads
         box = CropBox.between(*np.array([side.value for side in self._sides]).T)
         self._outline.points = box.corners()[np.array(_EDGES)].astype(np.float32)
         corners = self._to_capture.points(box.corners())
         decimals = max(0, 3 - math.floor(math.log10(self._to_capture.scale)))
-        self._option.value = "--box " + " ".join(
-            f"{value:z.{decimals}f}" for value in (*corners.min(0), *corners.max(0))
-        )
-        for part in (*self._sides, self._option, self._outline):
-            part.visible = self._on.value
+        numbers = " ".join(f"{value:z.{decimals}f}" for value in (*corners.min(0), *corners.max(0)))
+        self._option.value = f"--box {numbers}"  # type: ignore[misc]
+        self._outline.visible = self._on.value
+        for control in (*self._sides, self._option):
+            control.visible = self._on.value
         self.box = box if self._on.value else None

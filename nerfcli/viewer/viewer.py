@@ -3,12 +3,13 @@
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from nerfcli.export.paths.choosing import training_poses, usual_picture
 from nerfcli.export.paths.generated import focus, looking
-from nerfcli.export.pictures import Look
+from nerfcli.export.pictures import Look, Shown
 from nerfcli.pipeline import Pipeline
 from nerfcli.viewer.cameras_panel import CamerasPanel
 from nerfcli.viewer.crop_panel import CropPanel
@@ -35,7 +36,7 @@ class Viewer:
         place(server.initial_camera, _first_pose(poses), fov, pivot)
         for client in server.get_clients().values():  # a page that was opened while the run was loading
             place(client.camera, _first_pose(poses), fov, pivot)
-        self._show = server.gui.add_dropdown("Show", ("color", "depth", "normals"))
+        self._show = server.gui.add_dropdown("Show", get_args(Shown))
         CamerasPanel(server, pipeline, pivot)
         self._crop = CropPanel(server, pipeline)
         PathPanel(server, pipeline, run, pivot, self._crop)
@@ -83,7 +84,7 @@ class TrainingViewer:
     def after_round(self, pipeline: Pipeline, fraction: float, status: str) -> None:
         if self._viewer is None:
             self._viewer, self._paused_at = Viewer(self._server, pipeline, self._run), time.monotonic()
-        self._bar.value = 100 * min(fraction, 1.0)
+        self._bar.value = 100 * min(fraction, 1.0)  # type: ignore[misc]
         self._status.say(status)
         start = time.monotonic()
         earned = (start - self._paused_at) * SHARE_OF_TRAINING / (1 - SHARE_OF_TRAINING)

@@ -1,4 +1,4 @@
-"""Pillow reads the GIF that ffmpeg wrote, and ffmpeg the frames that Pillow wrote. Chromium plays the MP4 in tests/viewer."""
+"""Pillow reads ffmpeg's GIF, and ffmpeg reads Pillow's frames. Chromium plays the MP4, in tests/viewer."""
 
 import json
 

@@ -86,6 +86,11 @@ def drag(page):
     page.mouse.up()
 
 
+def field(page, label):
+    """viser does not tie a text field to its label."""
+    return page.get_by_text(label, exact=True).locator("xpath=following::*[self::input or self::textarea][1]")
+
+
 def choose(page, label, option):
     page.get_by_role("combobox", name=label).click()
     page.get_by_role("option", name=option).click()
@@ -140,11 +145,11 @@ def test_names_stay_text_and_choosing_a_camera_looks_through_it(page, cli, run, 
     assert page.title() != "run"
     until(page, differs_from(before))
     photographed = json.loads((demo_capture / "transforms_train.json").read_text())["frames"][-1]["transform_matrix"]
-    page.get_by_label("Name").fill("../outside")
+    field(page, "Name").fill("../outside")
     page.get_by_role("button", name="Add keyframe").click()
     page.get_by_role("button", name="Save path").click()
     expect(page.get_by_role("status")).to_contain_text("Not saved")
-    page.get_by_label("Name").fill("through")
+    field(page, "Name").fill("through")
     page.get_by_role("button", name="Save path").click()
     expect(page.get_by_role("status")).to_contain_text("Saved")
     saved = json.loads((run / "paths/through.json").read_text())["keyframes"][0]["transform_matrix"]
@@ -173,7 +178,7 @@ def test_depth_normals_and_the_crop_box_change_what_is_shown(page):
     choose(page, "Show", "color")
     until(page, lambda picture: np.abs(picture - color).mean() < 4)
     page.get_by_label("Crop", exact=True).check()
-    expect(page.get_by_label("For export")).to_have_value(re.compile(r"--box( -?[\d.]+){6}"))
+    expect(field(page, "For export")).to_have_value(re.compile(r"--box( -?[\d.]+){6}"))
     top = page.locator(".multi-slider-thumb").last.bounding_box()
     page.mouse.move(top["x"] + 3, top["y"] + 3)
     page.mouse.down()
@@ -184,14 +189,16 @@ def test_depth_normals_and_the_crop_box_change_what_is_shown(page):
 
 def test_training_shows_its_progress_and_saves_when_interrupted(browser, demo_capture, tiny_config, tmp_path):
     endless = ("--config", tiny_config, "--max-steps", 10**7)
-    with running("train", demo_capture, "--out", tmp_path, *endless, "--view") as (process, url):
-        with opened(browser, url) as page:
-            expect(page.get_by_role("status").first).to_contain_text(re.compile(r"step [\d,]+.*PSNR"))
-            before = first_picture(page)
-            drag(page)
-            until(page, differs_from(before))
-            process.send_signal(signal.SIGINT)
-            assert process.wait(PATIENCE) == 130
+    with (
+        running("train", demo_capture, "--out", tmp_path, *endless, "--view") as (process, url),
+        opened(browser, url) as page,
+    ):
+        expect(page.get_by_role("status").first).to_contain_text(re.compile(r"step [\d,]+.*PSNR"))
+        before = first_picture(page)
+        drag(page)
+        until(page, differs_from(before))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
     assert checkpoint.read_header(tmp_path).numbers["step"] > 0
 
 
