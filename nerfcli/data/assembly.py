@@ -168,8 +168,11 @@ def _points(listing: Listing, kept: list[int]) -> SparsePoints | None:
     finite = (np.abs(listing.points) < FARTHEST).all(axis=1)
     if not finite.any():
         return None
-    point_of = np.where(finite, finite.cumsum() - 1, -1)
-    frame_of = np.full(len(listing.entries), -1)
+    frame_of = np.full(len(listing.entries) + 1, -1)
     frame_of[kept] = np.arange(len(kept))
-    pairs = np.stack([point_of[listing.observations[:, 0]], frame_of[listing.observations[:, 1]]], axis=1)
-    return SparsePoints(torch.from_numpy(listing.points[finite]), torch.from_numpy(pairs[(pairs >= 0).all(1)]).long())
+    pairs = np.empty((len(listing.viewers), 2), np.int64)
+    pairs[:, 0] = np.where(finite, finite.cumsum() - 1, -1).repeat(listing.track_lengths)
+    pairs[:, 1] = frame_of[listing.viewers]
+    if pairs.min(initial=0) < 0:
+        pairs = pairs[(pairs >= 0).all(axis=1)]
+    return SparsePoints(torch.from_numpy(listing.points[finite]), torch.from_numpy(pairs))

@@ -16,7 +16,9 @@ Size = tuple[int, int]
 
 def measure_pictures(images: list[Path], optics: list[Optics], source: Path) -> tuple[list[Size], list[bool]]:
     """Each picture's size, and whether that is after the turn that its EXIF tag asks for."""
-    sizes, turns, rescaled, stretched = [], [], [], []
+    sizes, turns = [], []
+    rescaled: list[str] = []
+    stretched: list[str] = []
     for image, lens in zip(images, optics, strict=True):
         header = read_header(image)
         size = header.width, header.height

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from nerfcli.ops import examples, reference
 from nerfcli.ops.examples import moved
-from nerfcli.ops.structures import AdamStep, Marching
+from nerfcli.ops.structures import Marching
 
 Op = Callable[..., Any]
 
@@ -119,7 +119,7 @@ def occupancy(brick_corners: Op, pack_bricks: Op, device: torch.device) -> list[
 def adam_step(op: Op, device: torch.device) -> list[Agreement]:
     def outputs(op: Op, device: torch.device) -> list[Tensor]:
         values, gradient, mean, square = moved(examples.to_step(301, 3), device)
-        op(values, gradient, mean, square, AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15))
+        op(values, gradient, mean, square, examples.ADAM)
         return [values, gradient != 0, mean, square]
 
     return [_compared("adam_step", device, outputs, op, reference.adam_step)]

@@ -13,8 +13,9 @@ from torch import Tensor
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
 from nerfcli.ops.grid_layout import GridLayout, lay_out
-from nerfcli.ops.structures import BRICK, Bricks, Marching, Samples
+from nerfcli.ops.structures import BRICK, AdamStep, Bricks, Marching, Samples
 
+ADAM = AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15)
 NUDGE = 2e-3  # of a step or of the gap between marks: far more than rounding moves either
 
 

@@ -21,16 +21,17 @@ from nerfcli.poses.settings import FEWEST_IMAGES
 from nerfcli.poses.sources import Source
 
 log = logging.getLogger("nerfcli")
+pillow_heif.register_heif_opener()
+Image.MAX_IMAGE_PIXELS = None  # Pillow's limit is below what phones save; ours is checked instead
 
 # The code points of ITU-T H.273.
 _TRANSFERS: dict[int, Transfer] = {16: "pq", 18: "hlg"}
 _PRIMARIES: dict[int, Primaries] = {9: "bt2020", 12: "p3"}
 _FORMATS = ("JPEG", "HEIF", "AVIF", "PNG", "TIFF", "WEBP", "BMP")
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, ImageCms.PyCMSError, Image.DecompressionBombError)
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 
 
 def write_photographs(source: Source, images: Path, max_side: int | None) -> list[Picture]:
-    pillow_heif.register_heif_opener()
     pictures: list[Picture] = []
     taken: set[str] = set()
     with stage(f"Reading {len(source.files)} photographs", len(source.files), "image") as bar:
@@ -54,7 +55,7 @@ def write_photographs(source: Source, images: Path, max_side: int | None) -> lis
 
 
 def _read(path: Path, max_side: int | None) -> tuple[Image.Image, Image.Exif]:
-    # Pillow warns of every odd maker's tag, and of sizes that phones now reach.
+    # Pillow warns of every odd maker's tag.
     with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
         if stored.width * stored.height > limits.IMAGE_PIXELS:
             raise ValueError(f"it is past the limit of {limits.IMAGE_PIXELS:,} pixels")
@@ -93,7 +94,10 @@ def _in_srgb(image: Image.Image, path: Path) -> Image.Image:
 
 
 def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
-    transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), image.mode, "RGB")
+    try:
+        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), image.mode, "RGB")
+    except ImageCms.PyCMSError:
+        return image.convert("RGB")  # as viewers do with a damaged profile
     return transform.apply(image)
 
 

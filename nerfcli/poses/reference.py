@@ -136,7 +136,7 @@ def _plain(name: str) -> PurePosixPath:
 
 
 def _best_matches(given: PurePosixPath, candidates: list[tuple[PurePosixPath, Picture]]) -> set[Picture]:
-    """Of those whose folders do not contradict the name: by shared folders, then the suffix, then the user's own name."""
+    """Among those whose folders fit: by shared folders, then by the suffix, then by the user's own name."""
     ranked = defaultdict(set)
     for own, picture in candidates:
         folders = [first == second for first, second in zip(given.parts[-2::-1], own.parts[-2::-1], strict=False)]

@@ -82,7 +82,7 @@ def find_source(path: Path) -> Source:
     if raw:
         raise UserError(f"{folder} has raw files, such as {min(raw).name}. Export them as JPEG, all developed alike.")
     raise UserError(
-        f"{folder} has {len(photographs)} photographs, but poses need at least {FEWEST_IMAGES}, and 30 or more is usual."
+        f"{folder} has {len(photographs)} photographs, but poses need at least {FEWEST_IMAGES}. Take 30 or more."
     )
 
 

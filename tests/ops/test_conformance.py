@@ -14,7 +14,7 @@ from nerfcli.ops import comparison, cpu, cuda, examples, reference
 from nerfcli.ops.comparison import with_gradients
 from nerfcli.ops.examples import moved, uniform, with_each_tensor
 from nerfcli.ops.grid_layout import lay_out
-from nerfcli.ops.structures import AdamStep, Bricks, Marching, Samples
+from nerfcli.ops.structures import Bricks, Marching, Samples
 from tests.ops.cuda.host import on_the_host
 
 CPU = torch.device("cpu")
@@ -26,7 +26,6 @@ CUDA_BACKENDS = [
 only_cuda = pytest.mark.parametrize("backend", CUDA_BACKENDS, indirect=True)
 # Around a vector's width and a block's size, and not a multiple of either.
 RAGGED = [0, 1, 7, 17, 128, 129, 2051]
-ADAM = AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15)
 
 
 @pytest.fixture(params=[*CUDA_BACKENDS, *(f"cpu-{name}" for name in cpu.instruction_sets())])
@@ -89,7 +88,7 @@ def composited(backend, *arguments, arrange=torch.clone, outputs=slice(4)):
 
 def stepped(backend, *arguments, arrange=torch.clone):
     tensors = placed(backend, arguments, arrange)
-    backend.ops.adam_step(*tensors, ADAM)
+    backend.ops.adam_step(*tensors, examples.ADAM)
     return tensors
 
 

@@ -59,6 +59,11 @@ def test_an_hdr_heic_comes_out_as_the_srgb_that_it_shows(photos, transfer, signa
     np.testing.assert_allclose(first_written(photos).getpixel((9, 9)), ORANGE, atol=4)
 
 
+def test_a_damaged_profile_does_not_cost_the_photograph(photos):
+    Image.new("RGB", (64, 64), ORANGE).save(photos / "a.jpg", icc_profile=b"damaged")
+    np.testing.assert_allclose(first_written(photos).getpixel((9, 9)), ORANGE, atol=2)
+
+
 def test_sixteen_bit_grey_is_scaled_and_not_clipped(photos):
     Image.fromarray(np.full((64, 64), 100 * 257, np.uint16)).save(photos / "a.png")
     assert first_written(photos).getpixel((9, 9)) == (100, 100, 100)

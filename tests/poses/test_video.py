@@ -80,6 +80,13 @@ def test_each_picture_is_the_frame_that_it_is_named_after(tmp_path):
         assert np.abs(written - frames[int(picture.name[6:11])]).mean() < 4
 
 
+def test_a_video_whose_frame_rate_varies_is_not_taken_for_a_damaged_one(tmp_path, caplog):
+    slowing = ["-vf", "setpts='if(lt(N,30),N,4*N-90)'", "-fps_mode", "passthrough"]
+    pictures = write_frames(write_video(tmp_path / "a.mp4", panning(60), *slowing), tmp_path, PoseSettings(frames=99))
+    assert len(pictures) == 60
+    assert "cut short" not in caplog.text
+
+
 def test_a_video_from_a_tripod_is_refused(tmp_path):
     with pytest.raises(UserError, match="hardly changes"):
         write_frames(write_video(tmp_path / "a.mp4", panning(1) * 30), tmp_path / "images", PoseSettings())

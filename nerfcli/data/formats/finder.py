@@ -16,8 +16,8 @@ from nerfcli.errors import UserError
 log = logging.getLogger("nerfcli")
 
 # Where an extension is left out and several fit, the earliest wins.
-PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tga", ".pnm", ".ppm", ".pgm", ".psd", ".exr")
-PICTURES += (".tif", ".tiff", ".webp", ".heic", ".heif", ".avif")
+PICTURES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tga", ".pnm", ".ppm", ".pgm", ".psd")
+PICTURES += (".exr", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif")
 LONGEST_TAIL = 12  # folders
 
 

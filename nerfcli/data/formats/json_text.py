@@ -58,7 +58,7 @@ def _parse(text: str, path: Path) -> Any:
 
 
 def _is_too_deep(value: Any) -> bool:
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(limits.NESTING + 1):
         level = [
             inner
@@ -76,6 +76,7 @@ class Keys:
         if not isinstance(values, dict):
             raise UserError(f"{place} is {json.dumps(values):.40}, but must be an object, in curly brackets.")
         self.values = {key: value for key, value in values.items() if value is not None}
+        self.nulls = [key for key, value in values.items() if value is None]
         self.place = place
 
     def __contains__(self, key: str) -> bool:

@@ -35,8 +35,10 @@ class Listing:
     """The capture's folder, absolute."""
     entries: list[Entry]
     points: Array = field(default_factory=lambda: np.empty((0, 3)))
-    observations: Array = field(default_factory=lambda: np.empty((0, 2), np.int64))
-    """[O, 2]: a point and an entry that sees it."""
+    track_lengths: Array | int = 0
+    """[P]: how many entries see each point."""
+    viewers: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    """Those entries, for one point after another. One past the last entry stands for an unknown one."""
     depth_scale: float = MILLIMETRE
     transparent_colors: tuple[int, ...] = ()
     box: Array | None = None

@@ -24,6 +24,7 @@ log = logging.getLogger("nerfcli")
 SPLITS = ("train", "val", "test")
 NERFSTUDIO_KEYS = ("camera_model", "applied_transform", "ply_file_path", "train_filenames", "colmap_im_id", "mask_path")
 BLENDER_KEYS = {"camera_angle_x", "camera_angle_y", "frames"}
+CALIBRATION_KEYS = {"fl_x", "fl_y", "cx", "cy", "w", "h", "camera_angle_x", "camera_angle_y", "k1", "k2", "p1", "p2"}
 NGP_SCALE, NGP_OFFSET = 0.33, 0.5
 
 
@@ -55,7 +56,7 @@ def read_transforms(path: Path, config: DataConfig) -> Listing:
         optics = read_optics(top, frame)
         if image and config.images is not None and optics.needs_size:
             optics = optics.stated_at(_original_size(original, frame))
-        found = image and _side_files(finder, image, top, frame, config)
+        found = _side_files(finder, image, top, frame, config) if image else None
         pose = np.full((3, 4), np.nan) if some_are_posed and not has_pose(frame) else read_pose(top, frame)
         entries.append(Entry(name, found, pose, optics, split))
     _warn_of_unused_keys([keys for _, top, frame in frames for keys in (top, frame)])
@@ -167,6 +168,8 @@ def _warn_of_missing_depths(entries: list[Entry], keys: list[str | None]) -> Non
 
 
 def _warn_of_unused_keys(objects: list[Keys]) -> None:
+    if nulls := sorted({key for keys in objects for key in keys.nulls} & CALIBRATION_KEYS):
+        log.warning(f"Some of the cameras' values are null, and count as left out: {', '.join(nulls)}.")
     if any("rolling_shutter" in keys or "transform_matrix_end" in keys for keys in objects):
         log.warning("A rolling shutter and motion within a frame are not modelled: each frame has one pose.")
     if any("fisheye_crop_radius" in keys for keys in objects):

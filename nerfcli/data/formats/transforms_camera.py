@@ -81,7 +81,7 @@ def _model(keys: Keys, overruled: Keys | None = None) -> str | None:
         if keys.flag(flag) and not (overruled and flag in overruled):
             return model
     if "camera_model" in keys:
-        return keys.text("camera_model").upper()
+        return keys.text("camera_model").strip().upper()
     return None
 
 

@@ -8,7 +8,7 @@ import torch
 
 from nerfcli.errors import NerfError
 
-# The handle 0 can also mean a thread's own default stream, by an environment variable of cuda.bindings. Torch's is this.
+# Torch's default stream. An environment variable of cuda.bindings can give its usual handle, 0, another meaning.
 LEGACY_STREAM = 1
 
 

@@ -158,7 +158,7 @@ def test_colmaps_masks_are_ignored_pixels_unless_the_user_calls_them_empty(tmp_p
         ("images.bin", 0, 9, "goes on past"),
         ("images.bin", 79, 1 << 60, "at byte 87 .*keypoints"),
         ("points3D.bin", 0, 1 << 60, "at byte 8 "),
-        ("points3D.bin", 51, 1 << 60, "at byte 59 .*track"),
+        ("points3D.bin", 51, 1 << 60, "at byte 8 .*track"),
     ],
 )
 def test_a_count_is_held_against_the_files_length(tmp_path, file, offset, value, words):

@@ -48,6 +48,11 @@ def test_one_focal_length_in_any_form_gives_square_centred_pixels(tmp_path, lens
     np.testing.assert_allclose(capture.cameras.intrinsics[0], [50 / 40, 50 / 30, 0.5, 0.5])
 
 
+def test_a_null_in_the_calibration_is_not_passed_over_in_silence(tmp_path, caplog):
+    assert read_capture(json_capture(tmp_path, cx=None)).cameras.intrinsics[0, 2] == 0.5
+    assert "null, and count as left out: cx" in caplog.text
+
+
 def test_a_frames_keys_win_one_by_one(tmp_path):
     frames = default_frames()
     frames[1] |= {"fl_x": 60, "k1": 0.0, "is_fisheye": False}

@@ -1,7 +1,7 @@
 """The CUDA back end with the host in place of a card.
 
-Only the two ends are replaced: the C++ compiler stands in for NVRTC, and `Driver` for cuda.bindings' driver. An image is
-the path of a shared library. The ops, the launcher, the cache and the first-use comparison are the real ones.
+Only the two ends are replaced: the C++ compiler stands in for NVRTC, and `Driver` for cuda.bindings' driver. An image
+is the path of a shared library. The ops, the launcher, the cache and the first-use comparison are the real ones.
 """
 
 import ctypes

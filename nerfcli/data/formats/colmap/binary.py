@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy import ndarray as Array
 
 from nerfcli.data.formats.colmap.records import MODELS, Camera, Points, View
 from nerfcli.data.formats.listing import require_frame_count, require_point_count
@@ -16,7 +17,8 @@ from nerfcli.errors import UserError
 COUNT = struct.Struct("<Q")
 CAMERA = struct.Struct("<IiQQ")
 VIEW = struct.Struct("<I7dI")
-POINT = struct.Struct("<8x3d11xQ")  # without its id, colour and error
+POINT_BYTES = 51  # its id, position, colour, error and the length of its track
+POSITION_OFFSETS = (8, 16, 24)
 KEYPOINT_BYTES = 24
 SIGHTING_BYTES = 8
 LONGEST_NAME = 4096
@@ -37,13 +39,10 @@ class _Cursor:
         if length > self.size - self.offset:
             raise self.damaged(f"there is no room for {what}")
 
-    def take(self, length: int, what: str) -> bytes:
-        self.require(length, what)
-        self.offset += length
-        return self.file.read(length)
-
     def unpack(self, layout: struct.Struct, what: str) -> tuple[Any, ...]:
-        return layout.unpack(self.take(layout.size, what))
+        self.require(layout.size, what)
+        self.offset += layout.size
+        return layout.unpack(self.file.read(layout.size))
 
     def count(self, least_bytes: int, what: str) -> int:
         (count,) = self.unpack(COUNT, f"the number of {what}")
@@ -97,14 +96,27 @@ def read_views(path: Path) -> list[View]:
 
 
 def read_points(path: Path) -> Points:
-    positions, lengths, tracks = array("d"), array("q"), bytearray()
+    """A model can have millions, so the loop only finds where each starts."""
     with _reading(path) as cursor:
-        count = cursor.count(POINT.size, "points")
+        count = cursor.count(POINT_BYTES, "points")
         require_point_count(count, path)
+        data, starts, end = path.read_bytes(), array("q"), cursor.offset
         for _ in range(count):
-            *position, length = cursor.unpack(POINT, "a point")
-            tracks += cursor.take(length * SIGHTING_BYTES, "a point's track")
-            positions.extend(position)
-            lengths.append(length)
-    viewers = np.frombuffer(tracks, "<u4")[::2].astype(np.int64)
-    return Points(np.array(positions).reshape(-1, 3), np.array(lengths), viewers)
+            starts.append(end)
+            end += POINT_BYTES
+            if end <= len(data):
+                end += SIGHTING_BYTES * COUNT.unpack_from(data, end - COUNT.size)[0]
+            if end > len(data):
+                cursor.offset = starts[-1]
+                raise cursor.damaged("there is no room for a point and its track")
+        cursor.offset = end
+
+    def gather(dtype: str, offsets: Array) -> Array:
+        from_every_byte = np.ndarray(len(data) - np.dtype(dtype).itemsize + 1, dtype, data, strides=1)
+        return from_every_byte[offsets]
+
+    heads = np.array(starts)
+    lengths = gather("<i8", heads + POINT_BYTES - COUNT.size)
+    tracks = heads + POINT_BYTES - SIGHTING_BYTES * (lengths.cumsum() - lengths)
+    sightings = tracks.repeat(lengths) + SIGHTING_BYTES * np.arange(lengths.sum())
+    return Points(gather("<f8", heads[:, None] + POSITION_OFFSETS), lengths, gather("<u4", sightings))

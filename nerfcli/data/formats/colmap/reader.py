@@ -20,7 +20,7 @@ from nerfcli.errors import UserError
 log = logging.getLogger("nerfcli")
 
 READERS: dict[str, ModuleType] = {".bin": binary, ".txt": text}
-PLACES = (".", "sparse", "colmap/sparse", "dense/sparse", "dense/0/sparse", "distorted/sparse")
+PLACES: tuple[str, ...] = (".", "sparse", "colmap/sparse", "dense/sparse", "dense/0/sparse", "distorted/sparse")
 PLACES += ("colmap_sparse", "colmap_text", "colmap")
 WRAPPERS = ("sparse", "colmap", "colmap_sparse", "colmap_text", "distorted")  # folders that hold no pictures
 
@@ -76,9 +76,10 @@ def read_colmap(path: Path, config: DataConfig) -> Listing:
     names = [view.name for view in views]
     images = _find_images(finder, folder, names)
     masks = _find_masks(finder, names, config)
+    found = [FrameFiles(image, mask) if image else None for image, mask in zip(images, masks, strict=True)]
     entries = [
-        Entry(posixpath.join(folder, view.name), image and FrameFiles(image, mask), pose, optics[view.camera])
-        for view, image, mask, pose in zip(views, images, masks, to_poses(views), strict=True)
+        Entry(posixpath.join(folder, view.name), files, pose, optics[view.camera])
+        for view, files, pose in zip(views, found, to_poses(views), strict=True)
     ]
     points_file = path.with_stem("points3D")
     if not points_file.is_file() or points_file.stat().st_size == 0:
@@ -90,7 +91,8 @@ def read_colmap(path: Path, config: DataConfig) -> Listing:
         folder=finder.root,
         entries=entries,
         points=points.positions,
-        observations=_observations(points, views),
+        track_lengths=points.track_lengths,
+        viewers=_viewers(points, views),
     )
 
 
@@ -146,11 +148,10 @@ def _find_masks(finder: Finder, names: list[str], config: DataConfig) -> list[Pa
     return masks
 
 
-def _observations(points: Points, views: list[View]) -> Array:
-    if not views:
-        return np.empty((0, 2), np.int64)
-    keys = np.array([view.key for view in views], np.float64)  # holds any integer that a text file may give
+def _viewers(points: Points, views: list[View]) -> Array:
+    """For each sighting, the index of its view, or the number of views if the model lacks that one."""
+    keys = np.array([*(view.key for view in views), np.iinfo(np.int64).max])
     order = keys.argsort()
-    view = order[np.searchsorted(keys[order], points.viewers).clip(max=len(keys) - 1)]
-    point = np.repeat(np.arange(len(points.positions)), points.track_lengths)
-    return np.stack([point, view], axis=1)[keys[view] == points.viewers]
+    entries = order[np.searchsorted(keys[order], points.viewers)]
+    entries[keys[entries] != points.viewers] = len(views)
+    return entries

@@ -56,7 +56,8 @@ def read_views(path: Path) -> list[View]:
                 keypoints_are_next = False
                 continue
             key, qw, qx, qy, qz, x, y, z, camera, name = line.split(maxsplit=9)
-            views.append(View(int(key), [float(value) for value in (qw, qx, qy, qz, x, y, z)], int(camera), name))
+            pose = [float(value) for value in (qw, qx, qy, qz, x, y, z)]
+            views.append(View(int(np.int64(key)), pose, int(camera), name))
             require_frame_count(len(views), path)
             keypoints_are_next = True
     return views

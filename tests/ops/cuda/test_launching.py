@@ -1,0 +1,235 @@
+"""The launcher, the cache and the comparison on first use."""
+
+import ctypes
+import logging
+import multiprocessing
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from nerfcli.errors import NerfError
+from nerfcli.ops import cuda, examples, reference
+from nerfcli.ops.cuda import cache, compiler, driver, launcher, sources
+from nerfcli.ops.cuda.encoder import program_for
+from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.ops.cuda.sources import Program
+from nerfcli.ops.structures import Marching
+from tests.ops.cuda.host import STREAM, Driver, on_the_host
+
+DENSITY = examples.uniform(300, 64)
+
+
+def pack():
+    assert torch.equal(cuda.pack_bricks(DENSITY, 0.5), reference.pack_bricks(DENSITY, 0.5))
+
+
+def compiles_of_a_new_process(folder):
+    with on_the_host(folder):
+        pack()
+        return LIBRARY.compiles
+
+
+@pytest.fixture
+def edit_source(tmp_path, monkeypatch):
+    folder = shutil.copytree(sources.FOLDER, tmp_path / "csrc")
+    monkeypatch.setattr(sources, "FOLDER", folder)
+
+    def edit(name, old, new):
+        text = (folder / name).read_text()
+        assert old in text
+        (folder / name).write_text(text.replace(old, new))
+        sources.headers.cache_clear()
+
+    yield edit
+    sources.headers.cache_clear()
+
+
+def test_a_kernels_parameters_are_read_from_its_source():
+    parameters = launcher.signatures(program_for(3, 2, half=True))["table_gradient"]
+    assert [(it.name, it.dtype or it.ctype, it.written) for it in parameters] == [
+        ("count", ctypes.c_longlong, False),
+        ("points", torch.float32, False),
+        ("levels", torch.int32, False),
+        ("shift", ctypes.c_float, False),
+        ("smooth", ctypes.c_int, False),
+        ("by_features", torch.float16, False),
+        ("by_table", torch.float16, True),
+    ]
+
+
+@pytest.mark.parametrize("wrong", [DENSITY.double(), DENSITY.to("meta")])
+def test_a_tensor_of_another_type_or_device_never_reaches_a_kernel(host, wrong):
+    pack()
+    kernels = LIBRARY.kernels(Program("occupancy.cu"), DENSITY.device, list)
+    with pytest.raises(TypeError, match=r"densities as torch\.float32 on cpu"):
+        kernels.launch("pack_bricks", 300, wrong, 0.5, torch.empty(300, dtype=torch.int64))
+
+
+def test_an_output_is_refused_rather_than_copied(host):
+    pack()
+    kernels = LIBRARY.kernels(Program("occupancy.cu"), DENSITY.device, list)
+    with pytest.raises(ValueError, match="writes bits"):
+        kernels.launch("pack_bricks", 300, DENSITY, 0.5, torch.empty(600, dtype=torch.int64)[::2])
+
+
+def test_a_table_that_is_too_short_for_its_grid_is_refused(host):
+    layout = examples.layout(3, 2)
+    points, table = examples.points_and_table(layout)
+    with pytest.raises(ValueError, match="the grid needs"):
+        cuda.encode(points, table[:-1], layout)
+
+
+def test_launches_follow_torchs_current_stream(host, monkeypatch):
+    pack()
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=0))
+    pack()
+    assert [launch.stream for launch in host.launches[-2:]] == [STREAM, driver.LEGACY_STREAM]
+
+
+def test_threads_without_a_context_can_launch_and_share_one_compile(tmp_path):
+    with on_the_host(tmp_path), ThreadPoolExecutor(4) as pool:
+        for future in [pool.submit(pack) for _ in range(4)]:
+            future.result()
+        assert LIBRARY.compiles == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [("CUDA_ERROR_ILLEGAL_ADDRESS", NerfError), ("CUDA_ERROR_OUT_OF_MEMORY", torch.OutOfMemoryError)],
+)
+def test_a_failed_launch_raises_and_leaves_the_threads_context_as_it_was(status, error):
+    failing = Driver()
+    failing.contexts.append("another device's context")
+    failing.cuLaunchKernel = lambda *_: (SimpleNamespace(name=status),)
+    with on_the_host(bindings=failing), pytest.raises(error, match="cuLaunchKernel"):
+        pack()
+    assert failing.contexts == ["another device's context"]
+
+
+def test_one_line_announces_the_compiles_and_a_later_process_needs_none(tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "nerfcli"):
+        with on_the_host(tmp_path):
+            pack()
+            cuda.composite(*examples.to_composite(), 1 / 32)
+            assert LIBRARY.compiles == 2
+        assert compiles_of_a_new_process(tmp_path) == 0
+    assert len(caplog.messages) == 1 and "Compiling" in caplog.messages[0]
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"])
+def test_a_damaged_cache_file_is_replaced(tmp_path, damage):
+    compiles_of_a_new_process(tmp_path)
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    assert [compiles_of_a_new_process(tmp_path) for _ in range(2)] == [1, 0]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_warning(tmp_path, caplog):
+    (tmp_path / "a file").touch()
+    assert compiles_of_a_new_process(tmp_path / "a file" / "cache") == 1
+    assert "compiled again next time" in caplog.text
+
+
+def test_a_reader_sees_whole_images_while_two_processes_write(tmp_path):
+    path, images = tmp_path / "kernel.bin", [bytes([number]) * (number << 18) for number in (1, 2)]
+    cache.write(path, images[0])
+    fork = multiprocessing.get_context("fork")
+    writers = [
+        fork.Process(target=lambda image=image: [cache.write(path, image) for _ in range(20)]) for image in images
+    ]
+    for writer in writers:
+        writer.start()
+    while any(writer.is_alive() for writer in writers):
+        assert cache.read(path) in images
+    assert [writer.exitcode for writer in writers] == [0, 0] and list(tmp_path.iterdir()) == [path]
+
+
+def test_the_cache_is_keyed_on_source_headers_options_architecture_and_compiler(edit_source, monkeypatch):
+    def key(program=program_for(3, 2, half=False), target="sm_86"):  # noqa: B008
+        return cache.path_for(program, target).name.rpartition("-")[2]
+
+    keys = [key(), key(target="sm_89"), key(program_for(3, 4, half=False)), key(program_for(3, 2, half=True))]
+    for name in ("cuda/encoder.cu", "core/grid.h"):
+        edit_source(name, "UNROLL", " UNROLL")
+        keys.append(key())
+    monkeypatch.setattr(compiler, "version", lambda: (99, 0))
+    assert len({*keys, key()}) == len(keys) + 1
+
+
+def encode(half):
+    layout = examples.layout(3, 4)
+    with torch.autocast("cpu", torch.float16, enabled=half):
+        cuda.encode(*examples.points_and_table(layout), layout)
+
+
+MARCHING = Marching(1 / 32, False, 1e-2, 8)
+MISTAKES = {
+    "features": ("encoder.cu", "weights[corner] * values", "weights[0] * values", lambda: encode(False)),
+    "point gradient": ("encoder.cu", "derivative(products, axis)", "derivative(products, 0)", lambda: encode(False)),
+    "paired atomics": ("encoder.cu", "terms[feature + 1]", "terms[feature]", lambda: encode(True)),
+    "skipping": (
+        "marching.cu",
+        "most(1, int(",
+        "most(1, 4 * int(",
+        lambda: cuda.march(*examples.to_march(MARCHING, True)),
+    ),
+    "thinning": (
+        "thinning.cu",
+        "if (kept) boosts",
+        "if (!kept && last < 0) boosts",
+        lambda: cuda.thin(*examples.to_thin(MARCHING)),
+    ),
+    "distortion": (
+        "compositing.cu",
+        "? by_distortion[ray]",
+        "? -by_distortion[ray]",
+        lambda: cuda.composite(*examples.to_composite(), 0.1),
+    ),
+    "bits": ("occupancy.cu", "1ull << bit", "1ull << bit % 32", pack),
+    "adam": (
+        "adam.cu",
+        "gradients[index] = gradient;",
+        "",
+        lambda: cuda.adam_step(*examples.to_step(5), examples.ADAM),
+    ),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_wrong_kernel_is_refused_at_every_use_and_never_cached(tmp_path, edit_source, mistake):
+    file, old, new, use = MISTAKES[mistake]
+    edit_source(f"cuda/{file}", old, new)
+    with on_the_host(tmp_path / "cache"):
+        for _ in range(2):
+            with pytest.raises(NerfError, match=r"disagrees with its twin.*--backend reference"):
+                use()
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu", torch.bfloat16)])
+def test_the_first_use_may_come_in_any_mode_and_draws_no_random_numbers(tmp_path, mode):
+    state = torch.get_rng_state()
+    with on_the_host(tmp_path), mode():
+        encode(half=False)
+        cuda.composite(*examples.to_composite(), 1 / 32)
+        assert LIBRARY.compiles == 2
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.gpu
+def test_on_a_side_stream_of_the_last_card_a_kernel_waits_for_its_input():
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    layout = examples.layout(3, 4)
+    points, table = examples.points_and_table(layout)
+    expected = reference.encode(points, table, layout)
+    points, table = examples.moved((points, table), device)
+    cuda.encode(points, table, layout)
+    torch.cuda.synchronize(device)
+    with torch.cuda.stream(torch.cuda.Stream(device)):
+        late = torch.zeros_like(table)
+        torch.cuda._sleep(100_000_000)
+        found = cuda.encode(points, late.copy_(table), layout).cpu()
+    torch.testing.assert_close(found, expected)

@@ -1,0 +1,276 @@
+"""Training and rendering through the CUDA back end."""
+
+import itertools
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import imageio.v3 as imageio
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import nerfcli
+from nerfcli.data.synthetic import write_scene
+from nerfcli.ops import cuda
+from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.training import loss_scale, trainer
+from nerfcli.training.trainer import Trainer
+from tests.ops.cuda.host import COMPILER, SANITIZE
+
+ROOT = Path(__file__).parents[3]
+RUNTIMES = ("libasan.so", "libstdc++.so")  # the sanitizer must find the function that throws when it starts
+TINY = {
+    "max_steps": 12,
+    "field": {
+        "num_levels": 4,
+        "finest_resolution": 64,
+        "log2_hashmap_size": 12,
+        "density_width": 16,
+        "color_width": 16,
+    },
+    "render": {"steps": 64, "occupancy_resolution": 64},
+    "train": {"batch_samples": 2048},
+}
+EVERY_LOSS = TINY | {"train": TINY["train"] | {"appearance": True, "refine_poses": True}}
+DEVICES = [pytest.param("cpu", id="host"), pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="module")
+def room_capture(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("captures") / "room"
+    write_scene(folder, "room", size=32, views=12, test_views=2, depth=True, points=200, intruder=True, lens="fisheye")
+    return folder
+
+
+@pytest.fixture
+def train(request, tmp_path, demo_capture):
+    """Returns the pipeline and each round's loss. On the CPU, the native back end is the CUDA kernels on the host."""
+    numbers = itertools.count()
+
+    def run(config=TINY, capture=demo_capture, device="cpu", backend="native", **options):
+        if device == "cpu":
+            request.getfixturevalue("host")
+        losses = []
+        options |= {
+            "out": tmp_path / str(next(numbers)),
+            "on_progress": lambda _, progress: losses.append(progress.loss),
+        }
+        return nerfcli.train(capture, config, device=device, backend=backend, **options), losses
+
+    return run
+
+
+def around_each_step(patch, wrapper):
+    step = Trainer._step
+    patch.setattr(Trainer, "_step", lambda self, *arguments: wrapper(self, lambda: step(self, *arguments)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("half", "tolerance"), [(False, 2e-3), (True, 2e-2)], ids=["fp32", "fp16"])
+def test_the_demo_scene_trains_to_the_same_loss_as_with_the_twins(train, monkeypatch, device, half, tolerance):
+    monkeypatch.setattr(cuda, "PREFERS_HALF", half)
+    config = TINY | {"max_steps": 40}
+    expected, found = train(config, backend="reference")[1], train(config, device=device)[1]
+    assert expected[-1] < expected[0] / 2
+    assert found[-1] == pytest.approx(expected[-1], rel=tolerance)
+
+
+def test_a_contracted_scene_with_every_loss_trains_to_the_same_loss_as_with_the_twins(train, room_capture, monkeypatch):
+    monkeypatch.setattr(trainer, "STEPS_BEFORE_REFINING_POSES", 2)
+    (_, expected), (_, found) = (train(EVERY_LOSS, room_capture, backend=it) for it in ("reference", "native"))
+    assert found == pytest.approx(expected, rel=2e-2)
+
+
+class Products(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.dtypes = set()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is torch.ops.aten.mm.default:
+            self.dtypes.add(args[0].dtype)
+        return op(*args, **(kwargs or {}))
+
+
+class OwnField(nerfcli.GridField):
+    pass
+
+
+@pytest.mark.parametrize(("own", "dtype"), [(False, torch.float16), (True, torch.float32)])
+def test_only_the_standard_fields_networks_run_in_half_precision(train, monkeypatch, own, dtype):
+    products = Products()
+
+    def watched(_, step):
+        with products:
+            return step()
+
+    around_each_step(monkeypatch, watched)
+    train(TINY | {"max_steps": 2}, field=OwnField(nerfcli.read_config(TINY).field) if own else None)
+    assert products.dtypes == {dtype}
+
+
+class ReadBacks(TorchDispatchMode):
+    """Counts the ops whose result, or its shape, the host must wait for."""
+
+    def __init__(self):
+        super().__init__()
+        self.count = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        waits = bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags))
+        if op is torch.ops.aten.index.Tensor:
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        self.count += waits
+        return op(*args, **(kwargs or {}))
+
+
+def count_read_backs(device, step):
+    if device == "cpu":
+        with ReadBacks() as mode:
+            return step(), mode.count
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            result = step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return result, sum("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_step_reads_back_twice(train, room_capture, monkeypatch, device):
+    counts = []
+
+    def counted(_, step):
+        result, count = count_read_backs(device, step)
+        counts.append(count)
+        return result
+
+    monkeypatch.setattr(trainer, "STEPS_BEFORE_REFINING_POSES", 2)
+    train(EVERY_LOSS, room_capture, device)  # so that the kernels and each layout are on the device
+    around_each_step(monkeypatch, counted)
+    train(EVERY_LOSS, room_capture, device)
+    assert counts == [2] * TINY["max_steps"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_overflow_skips_the_whole_step_and_training_goes_on_with_a_smaller_scale(train, monkeypatch, device):
+    monkeypatch.setattr(loss_scale, "FIRST_SCALE", 2.0**30)
+    monkeypatch.setattr(loss_scale, "MOST_SCALE", 2.0**30)
+    history = []
+
+    def recorded(trainer, step):
+        state = [*trainer.pipeline.field.parameters(), *trainer.optimizer.state().values()]
+        before, scale = [tensor.clone() for tensor in state], float(trainer.loss_scale.scale)
+        result = step()
+        assert all(tensor.isfinite().all() for tensor in state)
+        changed = {not torch.equal(*pair) for pair in zip(before, state, strict=True)}
+        history.append((changed, float(trainer.loss_scale.scale) / scale))
+        return result
+
+    around_each_step(monkeypatch, recorded)
+    train(TINY | {"max_steps": 20}, device=device)
+    assert history[0] == ({False}, 0.5) and ({True}, 1.0) in history
+    assert all(entry in (({False}, 0.5), ({True}, 1.0)) for entry in history)
+
+
+def test_unscaled_gradients_are_the_true_ones_and_the_scale_grows_while_they_are_finite():
+    scale, weight = loss_scale.LossScale(torch.device("cpu"), enabled=True), torch.ones(2, requires_grad=True)
+    for _ in range(loss_scale.STEPS_BEFORE_DOUBLING):
+        weight.grad = None
+        scale.backward(weight.half().float() @ torch.tensor([2.0**-30, -0.25]))
+        scale.unscale_([weight.grad])
+        assert weight.grad.tolist() == [2.0**-30, -0.25]
+    assert scale.scale == 2 * loss_scale.FIRST_SCALE
+
+
+def test_changing_resolution_crop_or_batch_size_compiles_nothing(train, monkeypatch):
+    monkeypatch.setattr("nerfcli.ops.cuda.cache.read", lambda path: None)
+    pipeline, _ = train()
+    compiles = LIBRARY.compiles
+    for resolution, crop in [(16, None), ((37, 21), None), (200, nerfcli.Crop(90, 90, 11, 7))]:
+        assert pipeline.render(0, resolution, crop).opacity.any()
+    train(TINY | {"max_steps": 3, "downscale": 2, "train": {"batch_samples": 777}})
+    assert LIBRARY.compiles == compiles > 0
+
+
+def test_running_out_of_memory_while_rendering_shrinks_the_chunk(train, monkeypatch):
+    pipeline, _ = train()
+    whole, march, refusals = pipeline.render(0).color, cuda.march, []
+
+    def march_in_little_memory(rays, *rest):
+        if len(rays) > 600:
+            refusals.append(len(rays))
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return march(rays, *rest)
+
+    monkeypatch.setattr(cuda, "march", march_in_little_memory)
+    torch.testing.assert_close(pipeline.render(0).color, whole, rtol=0, atol=2e-3)
+    assert refusals
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory."),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling"),
+    ],
+)
+def test_running_out_of_memory_while_training_names_the_option(
+    host, cli, demo_capture, tiny_config, tmp_path, monkeypatch, error
+):
+    def march(*_):
+        raise error
+
+    monkeypatch.setattr(cuda, "march", march)
+    status, _, errors = cli("train", demo_capture, "--out", tmp_path, "--config", tiny_config, "--device", "cpu")
+    assert status == 1 and "The GPU's memory ran out" in errors and "--train.batch-samples" in errors
+
+
+def run_python(*arguments, folder=ROOT, **environment):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def test_every_command_works_on_a_card_and_runs_cross_devices(demo_capture, room_capture, tiny_config, tmp_path):
+    for name, target in {"demo": demo_capture, "room": room_capture, "tiny.yaml": tiny_config}.items():
+        (tmp_path / name).symlink_to(target)
+    tiny = "--config tiny.yaml --max-steps 6 --render.occupancy-threshold 0.001"
+    on_the_card = [
+        "doctor",
+        "train demo --out object --resume --max-steps 9",
+        f"train room --out inside {tiny} --train.appearance --train.refine-poses --data.memory-gb 0.00002",
+        f"train demo --out slow {tiny} --backend reference",
+        "eval object --out on-card --views 1 --depth",
+        "eval inside --resolution 16 --crop 1 1 12 12",
+        "export points inside --out points.ply --count 500",
+        "export mesh object --out mesh.glb --resolution 24",
+        "export video object --out video.gif --frames 2 --resolution 16",
+        "export cameras inside --out cameras.json",
+        "export model object --out model.safetensors",
+    ]
+    lines = [
+        f"train demo --out object {tiny} --device cpu --backend reference",
+        *(f"{line} --device cuda" for line in on_the_card),
+        "eval object --out on-host --views 1 --device cpu --backend reference",
+        "train room --out inside --resume --max-steps 8 --device cpu --backend reference",
+    ]
+    run_python("-m", "tests.ops.cuda.pretend_card", *lines, folder=tmp_path, XDG_CACHE_HOME=str(tmp_path))
+    on_card, on_host = (imageio.imread(next(tmp_path.glob(f"{it}/*/*.png"))) for it in ("on-card", "on-host"))
+    assert on_host.std() > 1 and abs(on_card.astype(int) - on_host).max() <= 2
+
+
+def test_the_kernels_are_clean_under_the_address_and_undefined_behaviour_sanitizers():
+    runtimes = [subprocess.check_output([COMPILER, f"-print-file-name={it}"], text=True) for it in RUNTIMES]
+    environment = {SANITIZE: "1", "LD_PRELOAD": " ".join(map(str.strip, runtimes)), "ASAN_OPTIONS": "detect_leaks=0"}
+    chosen = "cuda-host and not every_shape and not under_autocast_is_half or same_loss and host and fp16"
+    tests = ["tests/ops/test_conformance.py", "tests/ops/cuda/test_training.py"]
+    assert " passed" in run_python(
+        "-m", "pytest", "-q", "-s", "-p", "no:cacheprovider", *tests, "-k", chosen, **environment
+    )

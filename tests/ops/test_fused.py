@@ -1,0 +1,162 @@
+"""The fused CPU ops against the stages that they stand for, at every instruction set that this machine runs."""
+
+import copy
+
+import pytest
+import torch
+
+from nerfcli.config import FieldConfig, RenderConfig
+from nerfcli.fields.grid_field import GridField
+from nerfcli.geometry.rays import Rays
+from nerfcli.ops import cpu, examples
+from nerfcli.rendering.renderer import VolumeRenderer
+
+SMALL = {"finest_resolution": 64, "base_resolution": 4, "log2_hashmap_size": 10}
+SHAPES = {
+    "standard": {},
+    "paper": {"num_levels": 16, "level_dim": 2, "color_layers": 2},
+    "narrow": {"num_levels": 3, "level_dim": 1, "density_width": 16, "color_width": 48},
+    "wide": {"num_levels": 5, "level_dim": 8, "density_width": 256, "color_width": 32, "color_layers": 4},
+}
+OUTPUTS = ("color", "opacity", "depth", "distortion")
+
+
+@pytest.fixture(params=cpu.instruction_sets())
+def tolerance(request):
+    """The relative error to allow. bfloat16 has 8 bits, and its rounding also tips a few ReLUs."""
+    with cpu.using(request.param):
+        yield 0.15 if request.param.endswith("bf16") else 2e-3
+
+
+def field_of(shape="standard"):
+    """Its density ranges from faint to opaque."""
+    torch.manual_seed(0)
+    field = GridField(FieldConfig(**SMALL, **SHAPES[shape]))
+    with torch.no_grad():
+        field.encoder.embeddings.uniform_(-1, 1)
+        logarithm = field.density(examples.uniform(1000, 3, low=-1)).log()
+        field.density_network.matrices()[-1][:, 0] *= 1.5 / logarithm.std()
+    return field
+
+
+def render(field, backend, contracted=False, shaded_samples=0, ended=False, damping=0.0, part=slice(None)):
+    field = copy.deepcopy(field)
+    field.encoder.backend = backend
+    renderer = VolumeRenderer(RenderConfig(steps=96, shaded_samples=shaded_samples), contracted, backend)
+    marching = renderer.marching._replace(damping_distance=damping)
+    rays, bricks, _, jitter = examples.to_march(marching, ended, count=600)
+    renderer.occupancy.bits, renderer.occupancy.clearance, renderer.occupancy.bounds = bricks
+    rays, jitter = rays[part], torch.stack([jitter, jitter.flip(0)], 1)[part]
+    rays.origins.requires_grad_(), rays.directions.requires_grad_()
+    assert renderer.is_fused(field) == (backend == "native")
+    return renderer(field, rays, jitter, marching), [*field.parameters(), rays.origins, rays.directions]
+
+
+def assert_near(actual, expected, tolerance):
+    assert expected.norm() > 0
+    assert (actual - expected).norm() <= tolerance * expected.norm()
+
+
+def compare(field, tolerance, outputs=OUTPUTS, **options):
+    results = []
+    for backend in ("native", "reference"):
+        result, inputs = render(field, backend, **options)
+        values = [getattr(result, name) for name in outputs]
+        weights = [examples.uniform(*value.shape, low=-1, seed=seed) for seed, value in enumerate(values)]
+        # Depth can reach the horizon, and would drown the other terms.
+        sum((value / (1 + value.detach()) * weight).sum() for value, weight in zip(values, weights, strict=True)).backward()
+        results.append((result, [value.detach() for value in values] + [tensor.grad for tensor in inputs]))
+    (native, actual), (twin, expected) = results
+    for found, wanted in zip(actual, expected, strict=True):
+        if wanted is None or not wanted.any():
+            assert not found.any()
+        else:
+            assert_near(found, wanted, tolerance)
+    assert abs(native.shaded - twin.shaded) <= tolerance * twin.shaded
+    assert native.shaded <= native.evaluated <= twin.evaluated
+    assert (twin.surface > 0).sum() > 10
+    assert torch.isclose(native.surface, twin.surface, rtol=tolerance / 4).float().mean() > 0.98
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_values_and_gradients_equal_the_stages_for_any_shape_of_field(shape, tolerance):
+    compare(field_of(shape), tolerance)
+
+
+@pytest.mark.parametrize("options", [{"contracted": True}, {"contracted": True, "ended": True}, {"ended": True}, {"damping": 3.0}], ids=str)
+def test_values_and_gradients_equal_the_stages_for_any_marching(options, tolerance):
+    compare(field_of(), tolerance, **options)
+
+
+def test_thinning_keeps_the_samples_that_the_stages_keep(tolerance):
+    # With bfloat16, rounding hands a few marks to a neighbouring sample.
+    compare(field_of(), 3 * tolerance, shaded_samples=8)
+    assert render(field_of(), "native", shaded_samples=8)[0].shaded < render(field_of(), "native")[0].shaded / 2
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_each_output_alone_has_the_stages_gradient(output, tolerance):
+    compare(field_of(), tolerance, outputs=[output])
+
+
+def test_inactive_levels_are_left_out(tolerance):
+    field = field_of()
+    field.active_levels = 5
+    compare(field, tolerance)
+
+
+def test_a_ray_gets_the_same_values_in_any_batch_with_or_without_gradients(tolerance):
+    whole, _ = render(field_of(), "native", shaded_samples=8)
+    with torch.no_grad():
+        part, _ = render(field_of(), "native", shaded_samples=8, part=slice(3, None, 7))
+    for name in (*OUTPUTS, "surface"):
+        torch.testing.assert_close(getattr(part, name), getattr(whole, name)[3::7])
+
+
+def test_no_rays_and_rays_that_miss_are_legal(tolerance):
+    field, renderer = field_of(), VolumeRenderer(backend="native")
+    for count in (0, 5):
+        result = renderer(field, Rays(torch.full((count, 3), 5.0), torch.tensor([0.0, 0, 1]).expand(count, 3)))
+        result.color.sum().backward()
+        assert result.color.shape == (count, 3) and result.evaluated == 0 and not result.opacity.any()
+        assert not any(parameter.grad.any() for parameter in field.parameters())
+
+
+@pytest.mark.parametrize("contracted", [False, True])
+def test_rays_that_are_not_finite_spoil_no_other_ray(contracted, tolerance):
+    field, renderer = field_of(), VolumeRenderer(RenderConfig(steps=32), contracted, "native")
+    wild = torch.tensor([0.0, 0.6, torch.nan, torch.inf, -3e38])
+    values = torch.cat([torch.tensor([[0, 0, 0, 0, 0, 1.0]]), torch.cartesian_prod(*[wild] * 6)[::7]])
+    rays = Rays(values[:, :3], values[:, 3:])
+    torch.testing.assert_close(renderer(field, rays).color[:1], renderer(field, rays[:1]).color)
+
+
+def test_backward_adds_into_the_tables_own_gradient_and_can_be_repeated(tolerance):
+    result, (table, *_) = render(field_of(), "native")
+    result.color.sum().backward(retain_graph=True)
+    buffer, once = table.grad, table.grad.clone()
+    result.color.sum().backward()
+    assert table.grad is buffer
+    assert_near(table.grad, 2 * once, 1e-5)
+
+
+def test_second_order_gradients_are_refused():
+    result, inputs = render(field_of(), "native")
+    with pytest.raises(RuntimeError, match="second-order"):
+        torch.autograd.grad(result.color.sum(), inputs[-1], create_graph=True)
+
+
+def test_a_diverged_table_shows_in_the_colours(tolerance):
+    field = field_of()
+    field.encoder.embeddings.detach().fill_(torch.nan)
+    assert render(field, "native", shaded_samples=8)[0].color.isnan().any()
+
+
+def test_occupancy_equals_the_stages(tolerance):
+    field, cells = field_of(), []
+    for backend in ("native", "reference"):
+        renderer = VolumeRenderer(RenderConfig(steps=96, occupancy_resolution=64, occupancy_threshold=0.5), backend=backend)
+        renderer.update_occupancy(field)
+        cells.append((renderer.occupancy.bits[..., None] >> torch.arange(64)) & 1)
+    assert 0.02 < cells[1].float().mean() < 0.98
+    assert (cells[0] != cells[1]).float().mean() < tolerance / 10
