@@ -1,0 +1,76 @@
+# Every target installs what it needs into .venv.
+
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+# A compile error must stop the build, not leave the slow reference back end in its place.
+export NERFCLI_REQUIRE_NATIVE ?= 1
+
+# The build tools stay in .venv, so that a second build compiles only what has changed.
+BUILD_TOOLS := "scikit-build-core>=1.2" "nanobind>=3.1" cmake ninja
+INSTALL := -m pip install --quiet --no-build-isolation
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc configs)
+
+.PHONY: demo test lint format sanitize wheel setup
+.NOTPARALLEL:
+
+demo: .venv/installed
+	rm -rf demo/scene demo/run
+	$(BIN)/python -m nerfcli.data.synthetic demo demo/scene --size 200
+	$(BIN)/nerfcli train demo/scene --out demo/run --max-seconds 20
+	$(BIN)/nerfcli eval demo/run --resolution 400 --out demo/renders
+	$(BIN)/nerfcli export mesh demo/run --out demo/mesh.ply
+	$(BIN)/nerfcli export video demo/run --out demo/orbit.mp4 --frames 60 --resolution 400
+	@echo
+	@echo "Pictures: demo/renders/    Video: demo/orbit.mp4    Mesh: demo/mesh.ply"
+	@echo "To look around: $(BIN)/nerfcli view demo/run"
+
+test: setup
+	$(BIN)/python -m pytest $(TESTS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff format
+
+# The instrumented kernels get an environment of their own, which borrows every other package from .venv.
+# Python is not instrumented, so the runtimes are preloaded, and what it never frees is not reported.
+SANITIZED := build/sanitize/venv/bin/python
+SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
+sanitize: setup
+	$(BIN)/python -m venv --without-pip build/sanitize/venv
+	$(BIN)/python $(SITE_PACKAGES) > "$$($(SANITIZED) $(SITE_PACKAGES))/borrowed.pth"
+	$(SANITIZED) $(INSTALL) --no-deps --ignore-installed --editable . \
+		--config-settings build-dir=build/sanitize/cmake --config-settings cmake.define.NERFCLI_SANITIZE=ON
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libubsan.so)" \
+		ASAN_OPTIONS=detect_leaks=0 $(SANITIZED) -m pytest --capture=sys $(or $(TESTS),tests/ops)
+
+# Builds dist/*.whl, and tries it in a new environment outside the checkout.
+wheel: .venv/installed
+	rm -f dist/nerfcli-*.whl
+	$(BIN)/python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist .
+	clean=$$(mktemp -d) && trap 'rm -rf "$$clean"' EXIT && \
+		$(BIN)/python -m venv "$$clean" && \
+		"$$clean/bin/python" -m pip install --quiet --no-compile "$(TORCH)" dist/nerfcli-*.whl && \
+		"$$clean/bin/python" scripts/check_wheel.py
+
+setup: .venv/installed-dev
+
+.venv/tools:
+	$(PYTHON) -m venv .venv
+	@echo "Installing torch and the build tools, which takes a few minutes the first time."
+	$(BIN)/python -m pip install --quiet "$(TORCH)" $(BUILD_TOOLS)
+	touch $@
+
+.venv/installed: .venv/tools $(BUILD_INPUTS)
+	$(BIN)/python $(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/tools $(BUILD_INPUTS)
+	$(BIN)/python $(INSTALL) --editable ".[dev]"
+	touch .venv/installed $@
