@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nerfcli import limits
 from nerfcli.errors import UserError
-from nerfcli.ops.backends import kernels_for
+from nerfcli.ops.backends import BACKENDS, kernels_for
 from nerfcli.ops.grid_layout import lay_out
 from nerfcli.ops.memory import table_zeros_like
 from nerfcli.ops.reference.encoder import in_range, locate, vertex_rows
@@ -18,7 +18,7 @@ FINEST_RESOLUTION = 1 << 30
 
 
 def _require(name: str, value: object, allowed: tuple[object, ...] | range) -> None:
-    if value not in allowed:
+    if isinstance(value, float) or value not in allowed:
         choices = f"from {allowed[0]} to {allowed[-1]}" if isinstance(allowed, range) else f"one of {allowed}"
         raise UserError(f"{name} is {value!r:.40}, but must be {choices}.")
 
@@ -54,16 +54,18 @@ class GridEncoder(nn.Module):
         _require("log2_hashmap_size", log2_hashmap_size, range(31))
         _require("gridtype", gridtype, ("hash", "tiled"))
         _require("interpolation", interpolation, ("linear", "smoothstep"))
+        _require("backend", backend, BACKENDS)
         growth = per_level_scale if desired_resolution is None else desired_resolution
-        if not (base_resolution >= 2 and 0 < growth <= FINEST_RESOLUTION):
-            raise UserError("base_resolution must be at least 2, and per_level_scale and desired_resolution positive.")
+        if not 2 <= base_resolution <= FINEST_RESOLUTION:
+            raise UserError(f"base_resolution is {base_resolution}, but must be from 2 to 2^30.")
+        if not 0 < growth <= FINEST_RESOLUTION:
+            raise UserError("per_level_scale and desired_resolution must be positive, and at most 2^30.")
         if desired_resolution is not None:
             per_level_scale = 2 ** (math.log2(desired_resolution / base_resolution) / max(num_levels - 1, 1))
         last = math.log2(base_resolution) + (num_levels - 1) * math.log2(per_level_scale)
-        if not 0 < last <= math.log2(FINEST_RESOLUTION):
+        if not 1 <= round(last, 6) <= math.log2(FINEST_RESOLUTION):
             raise UserError(f"The last level's resolution is 2^{last:.1f}, but must be from 2 to 2^30.")
-        # Rounded, so that a resolution that should be whole gets the same cells from every maths library.
-        sides = [round(base_resolution * per_level_scale**level, 6) for level in range(num_levels)]
+        sides = [base_resolution * per_level_scale**level for level in range(num_levels)]
         self.layout = lay_out(
             input_dim,
             level_dim,
@@ -99,6 +101,8 @@ class GridEncoder(nn.Module):
     def _unit_points(self, inputs: Tensor, bound: float) -> Tensor:
         if inputs.shape[-1:] != (self.input_dim,):
             raise UserError(f"The inputs have the shape {tuple(inputs.shape)}, but must end in {self.input_dim}.")
+        if not isinstance(bound, Tensor) and not 0 < bound < math.inf:
+            raise UserError(f"bound is {bound}, but must be positive: the grid covers -bound to bound.")
         # Half precision would be coarser than the fine levels' cells.
         precise = torch.promote_types(self.embeddings.dtype, torch.float32)
         return (inputs.reshape(-1, self.input_dim).to(precise) + bound) / (2 * bound)
@@ -112,8 +116,9 @@ class GridEncoder(nn.Module):
         table, device = self.embeddings.to(points.dtype), points.device.type
         layout = self.layout if max_level is None else self.layout.coarsest(max(max_level, 1))
         features = kernels_for(table, self.backend).encode(points, table, layout)
-        if layout.features < self.output_dim:
-            features = nn.functional.pad(features, (0, self.output_dim - layout.features))
+        if max_level is not None and max_level < self.num_levels:
+            kept = max(max_level, 0) * self.level_dim
+            features = nn.functional.pad(features[:, :kept], (0, self.output_dim - kept))
         dtype = self.embeddings.dtype
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         if autocast and self.level_dim % 2 == 0 and dtype == torch.float32:

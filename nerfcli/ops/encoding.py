@@ -16,7 +16,9 @@ SECOND_ORDER = "The native kernels give no second-order gradients. Use backend='
 
 class _Encode(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, forward: Forward, backward: Backward, points: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
+    def forward(
+        ctx: Any, forward: Forward, backward: Backward, points: Tensor, table: Tensor, layout: GridLayout
+    ) -> Tensor:
         ctx.save_for_backward(points, table)
         ctx.kernel, ctx.layout = backward, layout
         return forward(points.detach(), table.detach(), layout)
@@ -32,7 +34,13 @@ class _Gradients(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, kernel: Backward, points: Tensor, table: Tensor, layout: GridLayout, by_features: Tensor, needs: tuple[bool, bool]
+        ctx: Any,
+        kernel: Backward,
+        points: Tensor,
+        table: Tensor,
+        layout: GridLayout,
+        by_features: Tensor,
+        needs: tuple[bool, bool],
     ) -> tuple[Tensor | None, Tensor | None]:
         return kernel(points.detach(), table.detach(), layout, by_features.detach().contiguous(), *needs)
 

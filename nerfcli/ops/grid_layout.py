@@ -63,7 +63,9 @@ def lay_out(
         hashed = hashing and not fits
         # A level that does not fit has a power of two rows, so wrapping at 32 bits does not change the remainder.
         multipliers = PRIMES[:input_dim] if hashed else tuple(stride**axis & WORD for axis in range(input_dim))
-        levels.append(Level(side - 1, first, rows, WORD if fits else rows - 1, hashed, stride - 2, multipliers))
+        # A side of 32.00000000000001 has torch-ngp's rows for 33, but no point is inside the extra cell.
+        last_cell = math.ceil(round(side, 6)) - 1 - align_corners
+        levels.append(Level(side - 1, first, rows, WORD if fits else rows - 1, hashed, last_cell, multipliers))
         first += rows
     return GridLayout(input_dim, level_dim, tuple(levels), 0.0 if align_corners else 0.5, smooth)
 
