@@ -17,8 +17,8 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc configs)
 
 demo: .venv/installed
 	rm -rf demo/scene demo/run
-	$(BIN)/python -m nerfcli.data.synthetic demo demo/scene --size 200
-	$(BIN)/nerfcli train demo/scene --out demo/run --max-seconds 20
+	$(BIN)/python -m nerfcli.data.synthetic demo demo/scene --size 400
+	$(BIN)/nerfcli train demo/scene --out demo/run --downscale 2 --max-seconds 20
 	$(BIN)/nerfcli eval demo/run --resolution 400 --out demo/renders
 	$(BIN)/nerfcli export mesh demo/run --out demo/mesh.ply
 	$(BIN)/nerfcli export video demo/run --out demo/orbit.mp4 --frames 60 --resolution 400
