@@ -1,6 +1,7 @@
 """Cameras, a field and a renderer together: what a checkpoint holds, and what makes pictures."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from dataclasses import field as default
@@ -181,6 +182,7 @@ class Pipeline(nn.Module):
 
         `clip` may set where the rays start and end.
         """
+        camera = camera if isinstance(camera, Cameras) else operator.index(camera)
         if isinstance(camera, int) and not -len(self.cameras) <= camera < len(self.cameras):
             raise UserError(f"There is no camera {camera}: the last one is {len(self.cameras) - 1}.")
         view = (self.cameras[camera] if isinstance(camera, int) else camera[0]).to(self.cameras.poses)

@@ -26,10 +26,14 @@ def density_of(field: nn.Module, points: Tensor) -> Tensor:
     for part in points.split(POINTS_AT_ONCE.get(points.device.type, POINTS_AT_ONCE_ELSEWHERE)):
         # A subclass that overrides `forward` alone would be bypassed by an inherited `density`.
         owner = next(kind for kind in type(field).__mro__ if {"forward", "density"} & vars(kind).keys())
-        if "density" in vars(owner) and not field._forward_hooks and "forward" not in vars(field):
+        hooked = field._forward_hooks or field._forward_pre_hooks or "forward" in vars(field)
+        if "density" in vars(owner) and not hooked:
             parts.append(owner.density(field, part))  # type: ignore[attr-defined]
         else:
             parts.append(field(part, part.new_tensor([0, 0, -1]).expand_as(part))[0])
+        if parts[-1].shape not in ((len(part),), (len(part), 1)):
+            shape = f"{list(parts[-1].shape)} for {len(part)} points"
+            raise UserError(f"A field must return density [S], but this one returned {shape}.")
     return torch.cat(parts).reshape(-1).to(points.dtype)
 
 

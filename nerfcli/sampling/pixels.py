@@ -64,7 +64,8 @@ class PixelSampler:
         marks = marks.int().clamp_(max=each * batches)
         marks[:, -1] = each * batches
         drawn = torch.repeat_interleave(marks.diff(dim=1, prepend=marks.new_zeros(len(slots), 1)).flatten())
-        drawn = drawn.view(len(slots), each, batches).permute(2, 0, 1).reshape(-1, each)
+        order = torch.randperm(batches, generator=self.generator)  # or each would always get the same stripes
+        drawn = drawn.view(len(slots), each, batches).permute(2, 0, 1)[order].reshape(-1, each)
 
         group = torch.arange(len(slots), dtype=torch.int32).repeat(batches)[:, None]
         slot, within = slots[group], drawn - group * tiles

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+
+from nerfcli import Dataset, PixelSampler
+from tests.data.photographs import capture_of_arrays, noise
+
+
+def sampler_of(folder, images, seed=0):
+    return PixelSampler(Dataset(capture_of_arrays(folder, images)), torch.Generator().manual_seed(seed))
+
+
+def with_a_bright_corner(height, width):
+    image = np.zeros((height, width, 3), np.uint8)
+    image[: height // 4, : width // 3] = 255
+    return image
+
+
+def learn_that_bright_is_wrong(sampler):
+    for _ in range(10):
+        batch = sampler.draw(40_000)
+        sampler.report(batch, batch.pixels.color[..., 0])
+
+
+def test_every_batch_draws_equally_from_all_images(tmp_path):
+    batch = sampler_of(tmp_path, [noise(9, 12, 3)] * 5).draw(100, batches=3)
+    assert batch.camera.view(3, 5).tolist() == [[0, 1, 2, 3, 4]] * 3 and batch.x.shape == (15, 20)
+
+
+def test_batches_smaller_than_the_capture_take_turns_over_its_images(tmp_path):
+    sampler = sampler_of(tmp_path, [noise(4, 4, 3)] * 12)
+    drawn = torch.stack([sampler.draw(3).camera[:, 0] for _ in range(400)])
+    assert drawn.shape == (400, 3) and drawn.flatten().bincount().tolist() == pytest.approx([100] * 12, abs=35)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 7), (70, 131)])
+def test_each_pixel_counts_the_same_once_weighted_however_uneven_the_draws(tmp_path, shape):
+    sampler, count = sampler_of(tmp_path, [with_a_bright_corner(*shape)]), 2_000_000
+    learn_that_bright_is_wrong(sampler)
+    batch = sampler.draw(count)
+    for place, size in ((batch.y, shape[0]), (batch.x, shape[1])):
+        shares = place.flatten().bincount(batch.weight.flatten().double()) / count
+        assert shares.tolist() == pytest.approx([1 / size] * size, rel=0.06)
+
+
+def test_errors_attract_draws_but_the_weighted_mean_of_every_batch_stays_the_images_mean(tmp_path):
+    images = [with_a_bright_corner(96, 120), with_a_bright_corner(50, 31)[::-1].copy()]
+    sampler, true_mean = sampler_of(tmp_path, images), np.mean([image.mean() / 255 for image in images])
+    learn_that_bright_is_wrong(sampler)
+    draws = [sampler.draw(200, batches=4) for _ in range(300)]
+    brightness = torch.stack([batch.pixels.color[..., 0] for batch in draws]).view(300, 4, -1)
+    weights = torch.stack([batch.weight for batch in draws]).view(300, 4, -1)
+    assert brightness.mean() > 4 * true_mean
+    assert (brightness * weights).mean((0, 2)).tolist() == pytest.approx([true_mean] * 4, rel=0.03)
+    assert weights.mean((0, 2)).tolist() == pytest.approx([1] * 4, rel=0.03)
+
+
+def test_transparent_parts_are_drawn_less_but_never_forgotten(tmp_path):
+    image = np.zeros((128, 128, 4), np.uint8)
+    image[48:80, 48:80] = 255
+    sampler = sampler_of(tmp_path, [image])
+    sampler.focus_on_silhouettes()
+    batch = sampler.draw(100_000)
+    assert batch.pixels.alpha.mean() > 0.5 and batch.weight.max() < 10
+    assert float((batch.pixels.alpha * batch.weight).mean()) == pytest.approx(1 / 16, rel=0.01)
+
+
+@pytest.mark.parametrize("error", [0.0, 1e30])
+def test_errors_of_any_size_leave_the_weights_unbiased(tmp_path, error):
+    sampler = sampler_of(tmp_path, [noise(64, 64, 3)])
+    for _ in range(30):
+        batch = sampler.draw(50_000)
+        sampler.report(batch, torch.full_like(batch.weight, error))
+    assert float(sampler.draw(50_000).weight.mean()) == pytest.approx(1, rel=0.01)
+
+
+def test_the_generator_alone_decides_the_draws(tmp_path):
+    state = torch.get_rng_state()
+    first, again, other = (sampler_of(tmp_path, [noise(40, 40, 3)] * 2, seed).draw(64).uv for seed in (1, 1, 2))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+    assert torch.equal(torch.get_rng_state(), state)
