@@ -4,7 +4,7 @@ import hashlib
 import logging
 from pathlib import Path
 
-import platformdirs
+import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.files import replacing
@@ -15,7 +15,7 @@ DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    return platformdirs.user_cache_path("nerfcli", appauthor=False) / "cuda"
+    return Path(torch.hub.get_dir()) / "nerfcli"
 
 
 def path_for(program: Program, target: str) -> Path:

@@ -6,6 +6,7 @@ from torch import Tensor
 from nerfcli.ops import comparison
 from nerfcli.ops.cuda.launcher import Kernels
 from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.ops.cuda.shapes import require_samples, require_shape
 from nerfcli.ops.cuda.sources import Program
 from nerfcli.ops.encoding import SECOND_ORDER
 from nerfcli.ops.structures import Composite, Samples
@@ -39,6 +40,8 @@ class _Composite(torch.autograd.Function):
 
 
 def composite(thickness: Tensor, color: Tensor, samples: Samples, step: float) -> Composite:
+    require_samples(samples, thickness)
+    require_shape(samples.points.shape, color=color)
     kernels = LIBRARY.kernels(PROGRAM, thickness.device, lambda: comparison.composite(composite, thickness.device))
     outputs = _Composite.apply(thickness, color, samples, step, kernels)
     return Composite._make((*outputs, len(thickness), len(thickness)))

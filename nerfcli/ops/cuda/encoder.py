@@ -6,6 +6,7 @@ from torch import Tensor
 from nerfcli.ops import comparison
 from nerfcli.ops.cuda.launcher import Kernels
 from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.ops.cuda.shapes import require_shape
 from nerfcli.ops.cuda.sources import Program
 from nerfcli.ops.encoding import encode_with
 from nerfcli.ops.grid_layout import GridLayout, packed_levels
@@ -50,6 +51,7 @@ def _backward(
 def encode(points: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
     """Under fp16 autocast the table, the features and their gradients are fp16, if a row's values pair up."""
     device, shape = table.device, (layout.input_dim, layout.level_dim)
+    require_shape((len(points), layout.input_dim), points=points)
     if table.shape[1:] != (layout.level_dim,) or len(table) < layout.rows:
         raise ValueError(f"The table is {tuple(table.shape)}, but the grid needs {(layout.rows, layout.level_dim)}.")
     autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16

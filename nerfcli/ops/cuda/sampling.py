@@ -8,6 +8,7 @@ from torch import Tensor
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import comparison
 from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.ops.cuda.shapes import require_samples, require_shape
 from nerfcli.ops.cuda.sources import Program
 from nerfcli.ops.structures import Bricks, Marching, Samples
 
@@ -24,6 +25,13 @@ def _room_for(counts: Tensor) -> Samples:
 
 def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Samples:
     device, count = rays.origins.device, len(rays)
+    require_shape((count, 3), origins=rays.origins, directions=rays.directions)
+    require_shape((count,), near=rays.near, far=rays.far, jitter=jitter)
+    require_shape((len(bricks.bits),) * 3, bits=bricks.bits, clearance=bricks.clearance)
+    require_shape((2, 3), bounds=bricks.bounds)
+    # A cell's number has 32 bits, and a step of zero would keep the card busy for minutes.
+    if not (1 <= len(bricks.bits) <= 256 and 1e-4 <= marching.step <= 4):
+        raise ValueError("The occupancy grid must have 1 to 256 bricks along a side, and the step be from 0.0001 to 4.")
     kernels = LIBRARY.kernels(MARCHING, device, lambda: comparison.march(march, device))
     inputs = (rays.origins, rays.directions, rays.near, rays.far, jitter.contiguous(), *bricks, len(bricks.bits))
     settings = (marching.step, marching.contracted)
@@ -36,6 +44,8 @@ def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Sam
 
 def thin(samples: Samples, thickness: Tensor, marching: Marching, phase: Tensor) -> tuple[Samples, Tensor]:
     device, count = thickness.device, len(samples.offsets) - 1
+    require_samples(samples, thickness)
+    require_shape((count,), phase=phase)
     kernels = LIBRARY.kernels(THINNING, device, lambda: comparison.thin(thin, device))
     settings = (-math.log(marching.stop_transmittance), marching.shaded_samples)
     boost, counts = thickness.new_zeros(len(thickness)), samples.offsets.new_zeros(1 + count)

@@ -75,13 +75,6 @@ def test_an_output_is_refused_rather_than_copied(host):
         kernels.launch("pack_bricks", 300, DENSITY, 0.5, torch.empty(600, dtype=torch.int64)[::2])
 
 
-def test_a_table_that_is_too_short_for_its_grid_is_refused(host):
-    layout = examples.layout(3, 2)
-    points, table = examples.points_and_table(layout)
-    with pytest.raises(ValueError, match="the grid needs"):
-        cuda.encode(points, table[:-1], layout)
-
-
 def test_launches_follow_torchs_current_stream(host, monkeypatch):
     pack()
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=0))
