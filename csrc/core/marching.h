@@ -72,8 +72,8 @@ struct Lattice {
         }
         start = nearest + jitter * stride;
         const float count = ceilf(clamp((furthest - start) / stride, 0.f, 16.f / step));
-        // In the contracted cube a ray bends, and can move twice as fast as its step suggests.
-        steps_in_brick = clamp(2.f / (bricks.side * step * (contracted ? 2.f : max_norm(direction))), 0.f, 1e6f);
+        // In the contracted cube a ray bends, and can move three times as fast as its step suggests.
+        steps_in_brick = clamp(2.f / (bricks.side * step * (contracted ? 3.f : max_norm(direction))), 0.f, 1e6f);
         first = 0;
         end = int(count);
         if (!contracted) {

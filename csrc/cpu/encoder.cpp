@@ -28,10 +28,8 @@ struct alignas(64) Points {
 };
 
 template <class Body>
-void with_encoder(const Grid& grid, int level, const Body& body) {
-    with_constant<2, 3, 4, 5>(grid.input_dim, [&](auto d) {
-        with_level_dim(grid, [&](auto c) { body(LevelEncoder<decltype(d)::value, decltype(c)::value>(grid, level)); });
-    });
+void with_dimensions(const Grid& grid, const Body& body) {
+    with_constant<2, 3, 4, 5>(grid.input_dim, [&](auto d) { with_level_dim(grid, [&](auto c) { body(d, c); }); });
 }
 
 }  // namespace
@@ -41,10 +39,7 @@ void encode(const Threads& threads, const Grid& grid, const float* points, int64
     threads.run_in_parts(count, BLOCK, [&](int64_t first, int64_t end) {
         const Points block(grid, points, first, end);
         float* out = features + first * width;
-        for (int level = 0; level < grid.level_count; ++level)
-            with_encoder(grid, level, [&](const auto& encoder) {
-                encoder.encode(block.rows, block.count, out + level * grid.level_dim, width);
-            });
+        with_dimensions(grid, [&](auto d, auto c) { encode_block<d(), c()>(grid, block.rows, block.count, out, width); });
         for (int point = 0; point < block.count; ++point)
             if (!block.inside[point]) std::fill_n(out + point * width, width, 0.f);
     });
@@ -54,22 +49,24 @@ void encode_backward(const Threads& threads, const Grid& grid, const float* poin
                      const float* by_features, float* by_points, float* by_table) {
     // A thread owns a level, so no two add to one row, and the sums repeat.
     threads.run(by_table ? grid.level_count : 0, [&](int64_t level) {
-        float gradient[BLOCK * MOST_LEVEL_DIM];
-        for (int64_t first = 0; first < count; first += BLOCK) {
-            const Points block(grid, points, first, std::min(count, first + BLOCK));
-            block.level_gradient(grid, int(level), by_features + first * grid.features(), gradient);
-            with_encoder(grid, int(level), [&](const auto& encoder) {
-                encoder.add_table_gradient(block.rows, block.count, gradient, by_table);
-            });
-        }
+        with_dimensions(grid, [&](auto d, auto c) {
+            float gradients[2][BLOCK * MOST_LEVEL_DIM];
+            LevelScatter<d(), c()> scatter(grid, int(level), by_table);
+            for (int64_t first = 0; first < count; first += BLOCK) {
+                const Points block(grid, points, first, std::min(count, first + BLOCK));
+                float* gradient = gradients[first / BLOCK % 2];
+                block.level_gradient(grid, int(level), by_features + first * grid.features(), gradient);
+                scatter.add(block.rows, block.count, gradient);
+            }
+        });
     });
     threads.run_in_parts(by_points ? count : 0, BLOCK, [&](int64_t first, int64_t end) {
         const Points block(grid, points, first, end);
         float gradient[BLOCK * MOST_LEVEL_DIM], sums[MOST_INPUTS * BLOCK] = {};
         for (int level = 0; level < grid.level_count; ++level) {
             block.level_gradient(grid, level, by_features + first * grid.features(), gradient);
-            with_encoder(grid, level, [&](const auto& encoder) {
-                encoder.add_point_gradient(block.rows, block.count, gradient, sums);
+            with_dimensions(grid, [&](auto d, auto c) {
+                add_point_gradient<d(), c()>(grid, level, block.rows, block.count, gradient, sums);
             });
         }
         for (int point = 0; point < block.count; ++point)

@@ -28,94 +28,125 @@ struct ShortVector {
     typedef float Type __attribute__((vector_size(4 * C)));
 };
 
+// Where a block's points read on one level. points: D rows of a block, in [0, 1] up to the next whole vector.
 template <int D, int C>
-struct LevelEncoder {
-    using Features = typename ShortVector<C>::Type;
-    static constexpr int CORNERS = 1 << D;
+struct alignas(64) Corners {
+    static constexpr int COUNT = 1 << D;
 
-    const Grid& grid;
-    const Level level;
+    unsigned places[COUNT][BLOCK];  // in floats, from the start of the table
+    float weights[COUNT][BLOCK];
 
-    LevelEncoder(const Grid& of, int number) : grid(of), level(of.levels[number]) {}
-
-    // points: D rows of a block, in [0, 1] up to the next whole vector. A point's features go to `out + point x stride`.
-    void encode(const float* points, int count, float* out, int stride) const {
-        Corners corners;
-        find(points, count, corners);
-        const float* table = grid.table + size_t(level.first) * C;
-        for (int point = 0; point < count; ++point) {
-            Features sums[2] = {};
-            UNROLL
-            for (int corner = 0; corner < CORNERS; ++corner)
-                sums[corner % 2] += load<Features>(table + corners.places[corner][point]) * corners.weights[corner][point];
-            store(out + point * stride, sums[0] + sums[1]);
-        }
-    }
-
-    // by_features: [count, C].
-    void add_table_gradient(const float* points, int count, const float* by_features, float* by_table) const {
-        Corners corners;
-        find(points, count, corners);
-        by_table += size_t(level.first) * C;
-        for (int point = 0; point < count; ++point) {
-            const Features gradient = load<Features>(by_features + point * C);
-            UNROLL
-            for (int corner = 0; corner < CORNERS; ++corner) {
-                float* row = by_table + corners.places[corner][point];
-                store(row, load<Features>(row) + gradient * corners.weights[corner][point]);
-            }
-        }
-    }
-
-    // by_features: [count, C]. by_points: D rows of a block.
-    void add_point_gradient(const float* points, int count, const float* by_features, float* by_points) const {
-        Corners corners;
-        find(points, count, corners);
-        const float* table = grid.table + size_t(level.first) * C;
-        auto& products = corners.weights;
-        for (int point = 0; point < count; ++point)
-            for (int corner = 0; corner < CORNERS; ++corner) {
-                const Features terms = load<Features>(table + corners.places[corner][point]) * load<Features>(by_features + point * C);
-                float sum = 0.f;
-                for (int feature = 0; feature < C; ++feature) sum += terms[feature];
-                products[corner][point] = sum;
-            }
-        for (int first = 0; first < count; first += LANES) {
-            const Cell<D, Floats> cell = cell_at(points + first);
-            Floats values[CORNERS];
-            for (int corner = 0; corner < CORNERS; ++corner) values[corner] = load(products[corner] + first);
-            UNROLL
-            for (int axis = 0; axis < D; ++axis) {
-                float* sum = by_points + axis * BLOCK + first;
-                store(sum, load(sum) + cell.derivative(values, axis));
-            }
-        }
-    }
-
-private:
-    struct alignas(64) Corners {
-        unsigned places[CORNERS][BLOCK];
-        float weights[CORNERS][BLOCK];
-    };
-
-    SHARED Cell<D, Floats> cell_at(const float* points) const {
+    static SHARED Cell<D, Floats> cell_at(const Grid& grid, const Level& level, const float* points) {
         Floats point[D];
         for (int axis = 0; axis < D; ++axis) point[axis] = load(points + axis * BLOCK);
         return {point, level, grid.shift, grid.smooth};
     }
 
-    SHARED void find(const float* points, int count, Corners& corners) const {
+    SHARED void find(const Grid& grid, const Level level, const float* points, int count) {
         for (int first = 0; first < count; first += LANES) {
-            const Cell<D, Floats> cell = cell_at(points + first);
-            Words rows[CORNERS];
+            const Cell<D, Floats> cell = cell_at(grid, level, points + first);
+            Words rows[COUNT];
             cell.rows(level, rows);
-            for (int corner = 0; corner < CORNERS; ++corner) store(corners.places[corner] + first, rows[corner] * unsigned(C));
-            Floats weights[CORNERS];
-            cell.weights(splat<Floats>(1.f), weights);
-            for (int corner = 0; corner < CORNERS; ++corner) store(corners.weights[corner] + first, weights[corner]);
+            for (int corner = 0; corner < COUNT; ++corner)
+                store(places[corner] + first, (rows[corner] + level.first) * unsigned(C));
+            Floats shares[COUNT];
+            cell.weights(splat<Floats>(1.f), shares);
+            for (int corner = 0; corner < COUNT; ++corner) store(weights[corner] + first, shares[corner]);
         }
     }
+
+    // The table is larger than a core's cache. Asking for rows a block ahead of their use more than doubles the speed.
+    SHARED void prefetch(const float* table, int point) const {
+        UNROLL
+        for (int corner = 0; corner < COUNT; ++corner) __builtin_prefetch(table + places[corner][point]);
+    }
 };
+
+// A point's features go to `out + point x stride`.
+template <int D, int C>
+void encode_block(const Grid& grid, const float* points, int count, float* out, int stride) {
+    using Features = typename ShortVector<C>::Type;
+    const float* table = grid.table;
+    Corners<D, C> both[2];
+    both[0].find(grid, grid.levels[0], points, count);
+    for (int level = 0; level < grid.level_count; ++level, out += C) {
+        Corners<D, C>&corners = both[level % 2], &next = both[1 - level % 2];
+        const bool has_next = level + 1 < grid.level_count;
+        if (has_next) next.find(grid, grid.levels[level + 1], points, count);
+        for (int point = 0; point < count; ++point) {
+            if (has_next) next.prefetch(table, point);
+            Features sums[2] = {};
+            UNROLL
+            for (int corner = 0; corner < corners.COUNT; ++corner)
+                sums[corner % 2] += load<Features>(table + corners.places[corner][point]) * corners.weights[corner][point];
+            store(out + point * stride, sums[0] + sums[1]);
+        }
+    }
+}
+
+// Adds blocks to one level of the table's gradient. Each waits for the next, whose rows are fetched meanwhile.
+template <int D, int C>
+class LevelScatter {
+public:
+    LevelScatter(const Grid& of, int number, float* into) : grid(of), level(of.levels[number]), by_table(into) {}
+    ~LevelScatter() { add(nullptr, 0, nullptr); }
+
+    // by_features: [count, C], which must stay as it is until the next call has returned.
+    void add(const float* points, int count, const float* by_features) {
+        using Features = typename ShortVector<C>::Type;
+        Corners<D, C>&corners = both[turn], &next = both[turn ^= 1];
+        next.find(grid, level, points, count);
+        float* const table = by_table;
+        const float* const gradients = waiting;
+        for (int point = 0, end = waiting_count; point < end; ++point) {
+            if (point < count) next.prefetch(table, point);
+            const Features gradient = load<Features>(gradients + point * C);
+            UNROLL
+            for (int corner = 0; corner < corners.COUNT; ++corner) {
+                float* row = table + corners.places[corner][point];
+                store(row, load<Features>(row) + gradient * corners.weights[corner][point]);
+            }
+        }
+        waiting = by_features;
+        waiting_count = count;
+    }
+
+private:
+    Corners<D, C> both[2];
+    const Grid& grid;
+    const Level level;
+    float* by_table;
+    const float* waiting = nullptr;
+    int waiting_count = 0, turn = 0;
+};
+
+// by_features: one level's [count, C]. by_points: D rows of a block.
+template <int D, int C>
+void add_point_gradient(const Grid& grid, int level, const float* points, int count, const float* by_features,
+                        float* by_points) {
+    using Features = typename ShortVector<C>::Type;
+    Corners<D, C> corners;
+    corners.find(grid, grid.levels[level], points, count);
+    for (int point = 0; point < count; ++point) corners.prefetch(grid.table, point);
+    auto& products = corners.weights;
+    for (int point = 0; point < count; ++point)
+        for (int corner = 0; corner < corners.COUNT; ++corner) {
+            const Features terms = load<Features>(grid.table + corners.places[corner][point]) * load<Features>(by_features + point * C);
+            float sum = 0.f;
+            for (int feature = 0; feature < C; ++feature) sum += terms[feature];
+            products[corner][point] = sum;
+        }
+    for (int first = 0; first < count; first += LANES) {
+        const Cell<D, Floats> cell = corners.cell_at(grid, grid.levels[level], points + first);
+        Floats values[1 << D];
+        for (int corner = 0; corner < corners.COUNT; ++corner) values[corner] = load(products[corner] + first);
+        UNROLL
+        for (int axis = 0; axis < D; ++axis) {
+            float* sum = by_points + axis * BLOCK + first;
+            store(sum, load(sum) + cell.derivative(values, axis));
+        }
+    }
+}
 
 // Calls `body` with the one of VALUES that equals `value`, as a compile-time constant.
 template <int... VALUES, class Body>

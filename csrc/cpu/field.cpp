@@ -38,10 +38,7 @@ void Field::find_density(float* points, int count, float* features, float* activ
             store(at, clamp(load(at) * 0.5f + 0.5f, 0.f, 1.f));
     const int whole = grid.features() < width ? 0 : count;
     std::fill(features + whole * width, features + columns * width, 0.f);
-    with_level_dim(grid, [&](auto c) {
-        for (int level = 0; level < grid.level_count; ++level)
-            LevelEncoder<3, c()>(grid, level).encode(points, count, features + level * c(), width);
-    });
+    with_level_dim(grid, [&](auto c) { encode_block<3, c()>(grid, points, count, features, width); });
     transpose(features, width, columns, width, activations, BLOCK);
     density_network.forward(activations, count, 1);
     const float* logarithm = activations + density_network.output_row() * BLOCK;

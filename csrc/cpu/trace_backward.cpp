@@ -34,7 +34,7 @@ void add_ray_gradients(const Field& field, const Marching& marching, Chunk& chun
     alignas(64) float by_points[3 * BLOCK] = {};
     with_level_dim(field.grid, [&](auto c) {
         for (int level = 0; level < field.grid.level_count; ++level)
-            LevelEncoder<3, c()>(field.grid, level).add_point_gradient(
+            add_point_gradient<3, c()>(field.grid, level,
                 chunk.points(block), chunk.count_in(block), chunk.by_features(block, field) + level * c() * BLOCK, by_points);
     });
     for (int at = 0; at < chunk.count_in(block); ++at) {
@@ -55,11 +55,11 @@ void add_ray_gradients(const Field& field, const Marching& marching, Chunk& chun
 
 void add_level_gradient(const Field& field, Tape& tape, int level, float* by_table) {
     with_level_dim(field.grid, [&](auto c) {
-        const LevelEncoder<3, c()> encoder(field.grid, level);
+        LevelScatter<3, c()> scatter(field.grid, level, by_table);
         for (Chunk& chunk : tape.chunks)
             for (int block = 0; block < chunk.block_count(); ++block)
-                encoder.add_table_gradient(chunk.points(block), chunk.count_in(block),
-                                           chunk.by_features(block, field) + level * c() * BLOCK, by_table);
+                scatter.add(chunk.points(block), chunk.count_in(block),
+                                           chunk.by_features(block, field) + level * c() * BLOCK);
     });
 }
 

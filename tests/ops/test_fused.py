@@ -35,7 +35,7 @@ def field_of(shape="standard"):
     with torch.no_grad():
         field.encoder.embeddings.uniform_(-1, 1)
         logarithm = field.density(examples.uniform(1000, 3, low=-1)).log()
-        field.density_network.matrices()[-1][:, 0] *= 1.5 / logarithm.std()
+        field.density_network.matrices()[-1][:, 0] *= (logarithm - 1).mean().sign() * 1.5 / logarithm.std()
     return field
 
 
