@@ -25,7 +25,8 @@ from nerfcli.ops.cuda.library import LIBRARY
 
 HERE = Path(__file__).parent
 COMPILER = os.environ.get("CXX", "c++")
-SANITIZE = "NERFCLI_TEST_SANITIZE"
+SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")  # as under `make sanitize`
+SANITIZERS = ["-g", "-w", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 STREAM = 0x7F00_0000_1230
 
 
@@ -38,16 +39,15 @@ def build_library(source, *flags):
     path = Path(_scratch().name) / f"{hashlib.sha256(repr((source, flags)).encode()).hexdigest()}.so"
     if not path.exists():
         command = [COMPILER, "-std=c++17", "-O1", "-shared", "-fPIC", *flags, "-x", "c++", "-", "-o", path]
-        subprocess.run(command, input=source, check=True)
+        subprocess.run(command, input=source, check=True, env=os.environ | {"LD_PRELOAD": ""})
     return path
 
 
 def compile_for_the_host(program, target):
     entries = "".join(f"HOST_ENTRY({name})\n" for name in launcher.signatures(program))
-    flags = ["-ffp-contract=off", "-fno-strict-aliasing", "-Wall", "-Werror", "-include", str(HERE / "host.h")]
+    flags = ["-ffp-contract=off", "-fno-strict-aliasing", "-include", str(HERE / "host.h")]
     flags += [f"-I{sources.FOLDER / part}" for part in ("core", "cuda")]
-    if os.environ.get(SANITIZE):
-        flags += ["-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    flags += SANITIZERS if SANITIZED else ["-Wall", "-Werror"]  # instrumented loops warn that they cannot be unrolled
     return os.fsencode(build_library(program.source + entries.encode(), *flags, *program.definitions))
 
 

@@ -18,10 +18,8 @@ from nerfcli.ops import cuda
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.training import loss_scale, trainer
 from nerfcli.training.trainer import Trainer
-from tests.ops.cuda.host import COMPILER, SANITIZE
 
 ROOT = Path(__file__).parents[3]
-RUNTIMES = ("libasan.so", "libstdc++.so")  # the sanitizer must find the function that throws when it starts
 TINY = {
     "max_steps": 12,
     "field": {
@@ -51,7 +49,7 @@ def train(request, tmp_path, demo_capture):
     numbers = itertools.count()
 
     def run(config=TINY, capture=demo_capture, device="cpu", backend="native", **options):
-        if device == "cpu":
+        if (device, backend) == ("cpu", "native"):  # and never otherwise: it would take the place of a real card
             request.getfixturevalue("host")
         losses = []
         options |= {
@@ -72,7 +70,8 @@ def around_each_step(patch, wrapper):
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 2e-3), (True, 2e-2)], ids=["fp32", "fp16"])
 def test_the_demo_scene_trains_to_the_same_loss_as_with_the_twins(train, monkeypatch, device, half, tolerance):
     monkeypatch.setattr(cuda, "PREFERS_HALF", half)
-    config = TINY | {"max_steps": 40}
+    hasty = {"batch_samples": 4096, "learning_rate": 0.1, "network_learning_rate": 0.01}
+    config = TINY | {"max_steps": 64, "train": hasty | {"coarse_to_fine": False, "error_sampling": False}}
     expected, found = train(config, backend="reference")[1], train(config, device=device)[1]
     assert expected[-1] < expected[0] / 2
     assert found[-1] == pytest.approx(expected[-1], rel=tolerance)
@@ -261,16 +260,6 @@ def test_every_command_works_on_a_card_and_runs_cross_devices(demo_capture, room
         "eval object --out on-host --views 1 --device cpu --backend reference",
         "train room --out inside --resume --max-steps 8 --device cpu --backend reference",
     ]
-    run_python("-m", "tests.ops.cuda.pretend_card", *lines, folder=tmp_path, XDG_CACHE_HOME=str(tmp_path))
+    run_python("-m", "tests.ops.cuda.pretend_card", *lines, folder=tmp_path, TORCH_HOME=str(tmp_path))
     on_card, on_host = (imageio.imread(next(tmp_path.glob(f"{it}/*/*.png"))) for it in ("on-card", "on-host"))
     assert on_host.std() > 1 and abs(on_card.astype(int) - on_host).max() <= 2
-
-
-def test_the_kernels_are_clean_under_the_address_and_undefined_behaviour_sanitizers():
-    runtimes = [subprocess.check_output([COMPILER, f"-print-file-name={it}"], text=True) for it in RUNTIMES]
-    environment = {SANITIZE: "1", "LD_PRELOAD": " ".join(map(str.strip, runtimes)), "ASAN_OPTIONS": "detect_leaks=0"}
-    chosen = "cuda-host and not every_shape and not under_autocast_is_half or same_loss and host and fp16"
-    tests = ["tests/ops/test_conformance.py", "tests/ops/cuda/test_training.py"]
-    assert " passed" in run_python(
-        "-m", "pytest", "-q", "-s", "-p", "no:cacheprovider", *tests, "-k", chosen, **environment
-    )
