@@ -72,7 +72,7 @@ def test_the_demo_scene_trains_to_the_same_loss_as_with_the_twins(train, monkeyp
     monkeypatch.setattr(cuda, "PREFERS_HALF", half)
     hasty = {"batch_samples": 4096, "learning_rate": 0.1, "network_learning_rate": 0.01}
     config = TINY | {"max_steps": 64, "train": hasty | {"coarse_to_fine": False, "error_sampling": False}}
-    expected, found = train(config, backend="reference")[1], train(config, device=device)[1]
+    (_, expected), (_, found) = (train(config, device=device, backend=it) for it in ("reference", "native"))
     assert expected[-1] < expected[0] / 2
     assert found[-1] == pytest.approx(expected[-1], rel=tolerance)
 
