@@ -4,7 +4,6 @@ import io
 import pytest
 import torch
 
-from nerfcli.cli.main import main
 from nerfcli.data.synthetic import write_scene
 
 
@@ -15,6 +14,8 @@ def pytest_collection_modifyitems(items):
 
 
 def run_cli(*arguments):
+    from nerfcli.cli.main import main  # the GPU check runs without the command line's packages
+
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = main([str(argument) for argument in arguments])

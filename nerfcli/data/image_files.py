@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from nerfcli import limits
 from nerfcli.errors import UserError
 
-pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below ours, and warns about large panoramas
 
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")  # one channel of more than 8 bits
@@ -44,9 +42,19 @@ def _require_within_limit(path: Path, width: int, height: int) -> None:
         raise UserError(f"{path} is {width}x{height}, past the limit of {limits.IMAGE_PIXELS:,} pixels. Shrink it.")
 
 
+def _open(path: Path) -> Image.Image:
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:  # perhaps a phone's HEIC, whatever its suffix says
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        return Image.open(path)
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    with _decoding(path), Image.open(path) as image:
+    with _decoding(path), _open(path) as image:
         _require_within_limit(path, *image.size)
         yield image
 

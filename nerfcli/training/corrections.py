@@ -6,11 +6,21 @@ from torch import Tensor, nn
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Rays
 
+# A turn counts as the move that it causes this far away. Positions are the surer, but cannot fix a roll about a line.
+TURN_LEVER = 0.2
+
 
 def _cross_matrices(vectors: Tensor) -> Tensor:
     """For each v, the matrix that takes the cross product of v with its argument."""
     axes = torch.eye(3, dtype=vectors.dtype, device=vectors.device)
     return torch.linalg.cross(axes.expand(len(vectors), 3, 3), vectors[:, None].expand(-1, 3, 3))
+
+
+def _common_turn(turn: Tensor, move: Tensor, spread: Tensor) -> Tensor:
+    """The rotation [1, 3] of all cameras about their middle that best explains their turns and moves [N, 3]."""
+    levers = torch.cat([-_cross_matrices(spread), TURN_LEVER * torch.eye(3).to(spread).expand(len(spread), 3, 3)])
+    levers, shifts = levers.flatten(0, 1), torch.cat([move, TURN_LEVER * turn]).flatten()
+    return torch.linalg.solve(levers.T @ levers, levers.T @ shifts)[None]
 
 
 class Corrections(nn.Module):
@@ -24,8 +34,10 @@ class Corrections(nn.Module):
         self.move = nn.Parameter(torch.zeros(cameras, 3))
 
     def exposed(self, color: Tensor, camera: Tensor) -> Tensor:
-        """Colours [G x n, 3] as the groups' cameras [G] would record them."""
-        return (color.view(len(camera), -1, 3) * self.log_gain[camera, None].exp()).flatten(0, 1)
+        """Colours [G x n, 3] as the groups' cameras [G] would record them, highlights clipped."""
+        color = (color.view(len(camera), -1, 3) * self.log_gain[camera, None].exp()).flatten(0, 1)
+        # Not clamp(), whose zero gradient would leave a colour that is wrongly too bright where it is.
+        return color - (color.detach() - 1).relu_()
 
     def moved(self, rays: Rays, camera: Tensor) -> Rays:
         """To first order, since `settle` keeps the pending corrections tiny."""
@@ -37,12 +49,12 @@ class Corrections(nn.Module):
     def settle(self, cameras: Cameras, poses_changed: bool) -> None:
         """Move the pending pose corrections into the cameras, less the similarity that they have in common."""
         trained = self.trained.to(self.turn.device)
-        self.log_gain[trained] -= self.log_gain[trained].mean(0)
+        self.log_gain[trained] -= self.log_gain[trained].exp().mean(0).log()
         if not poses_changed:
             return
         poses, turn, move = cameras.poses[trained].double(), self.turn[trained].double(), self.move[trained].double()
         spread = poses[:, :, 3] - poses[:, :, 3].mean(0)
-        common_turn = turn.mean(0, keepdim=True)
+        common_turn = _common_turn(turn, move, spread)
         move = move - move.mean(0) - torch.linalg.cross(common_turn, spread)
         move = move - spread * (move * spread).sum() / spread.square().sum().clamp(min=1e-12)
         poses[:, :, :3] = torch.linalg.matrix_exp(_cross_matrices(turn - common_turn)) @ poses[:, :, :3]

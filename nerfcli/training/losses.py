@@ -10,7 +10,9 @@ from nerfcli.training.batches import Batch
 HUBER_KNEE = 0.1
 
 
-def batch_loss(rendered: Composite, color: Tensor, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
+def batch_loss(
+    rendered: Composite, color: Tensor, batch: Batch, config: TrainConfig, distortion_share: float = 1.0
+) -> tuple[Tensor, Tensor]:
     """The loss, and each pixel's colour error [R, 3]. `color` is the pixels' part of `rendered`, after exposure."""
     count, weight = len(color), batch.weight[:, 0]
     opacity = rendered.opacity if batch.empty_rays is None else rendered.opacity[:count]
@@ -18,7 +20,7 @@ def batch_loss(rendered: Composite, color: Tensor, batch: Batch, config: TrainCo
     # This has the gradient of the Huber loss, in fewer operations.
     loss = torch.dot(error.flatten(), (error.detach().clamp(-HUBER_KNEE, HUBER_KNEE) * batch.weight).flatten())
     if config.distortion_weight:
-        loss = loss + config.distortion_weight * torch.dot(rendered.distortion[:count], weight)
+        loss = loss + config.distortion_weight * distortion_share * torch.dot(rendered.distortion[:count], weight)
     if batch.empty_rays is not None:
         loss = loss + config.points_weight * rendered.opacity[count:].mean()
     if batch.distance is not None and config.depth_weight:

@@ -32,6 +32,11 @@ def rate_factor(step: int, fraction: float) -> float:
     return min(1.0, (step + 1) / WARM_UP_STEPS) * min(1.0, 0.01 + (1 - fraction) / knob("DECAY", 0.7))
 
 
+def distortion_share(step: int) -> float:
+    """Before the views agree on depth, the distortion loss would harden their fog into floaters."""
+    return _ramp(step, 64, 320)
+
+
 def stage_at(config: Config, step: int, fraction: float) -> Stage:
     batch, resolution, levels = config.train.batch_samples, config.render.occupancy_resolution, config.field.num_levels
     assert batch is not None and resolution is not None

@@ -32,8 +32,8 @@ from nerfcli.training.ranks import Ranks
 MOST_STEPS_IN_A_ROUND = 16
 SAMPLES_IN_A_ROUND, SAMPLES_IN_A_SLOW_ROUND = 1 << 20, 1 << 15
 FEWEST_RAYS = 64
-GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, schedule.knob("TURN", 2e-4), schedule.knob("MOVE", 4e-4)
-STEPS_BEFORE_REFINING_POSES = 128
+GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 1e-4
+STEPS_BEFORE_REFINING_POSES = 256
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ class Trainer:
         color = rendered.color if empty is None else rendered.color[:count]
         if train.appearance:
             color = self.corrections.exposed(color, batch.camera)
-        loss, error = batch_loss(rendered, color, batch, train)
+        loss, error = batch_loss(rendered, color, batch, train, schedule.distortion_share(self.step))
         self.loss_scale.backward(loss)
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)

@@ -49,7 +49,7 @@ def test_cameras_cannot_drift_together_away_from_the_test_views():
 
 def test_gains_keep_their_ratios_and_lose_what_they_share():
     corrections = Corrections(6, TRAINED)
-    corrections.log_gain.detach()[TRAINED] = torch.tensor([1.0, 3, 3, 3, 9])[:, None].log()
+    corrections.log_gain.detach()[TRAINED] = torch.tensor([1.0, 1, 2, 2, 9])[:, None].log()
     corrections.settle(cameras(), poses_changed=False)
     exposed = corrections.exposed(torch.full((4, 3), 0.3), torch.tensor([0, 5]))
     torch.testing.assert_close(exposed[:, 0], torch.tensor([0.1, 0.1, 0.9, 0.9]))

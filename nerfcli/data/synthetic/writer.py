@@ -168,7 +168,7 @@ def write_scene(
         depth: Give each frame a `depth_file_path`: 16-bit z-depth in thousandths of the capture's unit.
         points: Write this many sparse points on the visible surfaces, as `ply_file_path`. They have no tracks.
         pose_error: Turn each written pose by this many degrees, about a random axis through its camera.
-        exposure: Multiply each picture's values by a factor between 1 - exposure and 1 + exposure.
+        exposure: Multiply the pictures' values by factors spread evenly from 1 - exposure to 1 + exposure.
         similarity: Move the capture's coordinates. The pictures stay the same.
         seed: Of the pose errors, exposures and points.
     """
@@ -183,12 +183,14 @@ def write_scene(
     ball = shapes.Sphere(radius=0.3, at=scene.intruder_at, paint=plain(INTRUDER_COLOR))
     truth = Truth(scene.solids, similarity or Similarity(), {}, {}, {}, centre_rays)
     frames: dict[str, list[dict[str, Any]]] = {"train": [], "test": []}
+    # They average to 1, because nothing in the training views could tell what else the test views' exposure is.
+    gains = 1 + exposure * random.permutation(np.linspace(-1, 1, views)) if exposure and views > 1 else np.ones(views)
 
     for number, (name, pose) in enumerate(tqdm(_poses(scene, views, test_views).items(), kind, disable=None)):
         training = number < views
         solids = (*scene.solids, ball) if intruder and training and number % 2 == 0 else scene.solids
         color, _, which = _photograph(solids, pose, rays)
-        gain = 1 + exposure * random.uniform(-1, 1) * training
+        gain = float(gains[number]) if training else 1.0
         alpha = _per_pixel(which >= 0, fine)
         channels = [*(gain * _per_pixel(color, fine) / np.maximum(alpha, 1e-6)), *[alpha] * scene.transparent]
         _save(folder / name, np.round(np.dstack(channels).clip(0, 1) * 255).astype(np.uint8))
