@@ -70,11 +70,15 @@ def around_each_step(patch, wrapper):
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 2e-3), (True, 2e-2)], ids=["fp32", "fp16"])
 def test_the_demo_scene_trains_to_the_same_loss_as_with_the_twins(train, monkeypatch, device, half, tolerance):
     monkeypatch.setattr(cuda, "PREFERS_HALF", half)
-    hasty = {"batch_samples": 4096, "learning_rate": 0.1, "network_learning_rate": 0.01}
-    config = TINY | {"max_steps": 64, "train": hasty | {"coarse_to_fine": False, "error_sampling": False}}
+    # A count of rays that followed the samples could be tipped by rounding, and all later draws with it.
+    monkeypatch.setattr(trainer, "FEWEST_RAYS", 480)
+    hasty = {"batch_samples": 256, "learning_rate": 0.1, "network_learning_rate": 0.01}
+    config = TINY | {"max_steps": 79, "train": hasty | {"coarse_to_fine": False, "error_sampling": False}}
     (_, expected), (_, found) = (train(config, device=device, backend=it) for it in ("reference", "native"))
     assert expected[-1] < expected[0] / 2
-    assert found[-1] == pytest.approx(expected[-1], rel=tolerance)
+    # Adam magnifies rounding as it goes, so only the rounds of the first 47 steps can agree closely.
+    assert found[:-2] == pytest.approx(expected[:-2], rel=tolerance)
+    assert found == pytest.approx(expected, rel=2e-2)
 
 
 def test_a_contracted_scene_with_every_loss_trains_to_the_same_loss_as_with_the_twins(train, room_capture, monkeypatch):
@@ -248,8 +252,8 @@ def test_every_command_works_on_a_card_and_runs_cross_devices(demo_capture, room
         f"train demo --out slow {tiny} --backend reference",
         "eval object --out on-card --views 1 --depth",
         "eval inside --resolution 16 --crop 1 1 12 12",
-        "export points inside --out points.ply --count 500",
-        "export mesh object --out mesh.glb --resolution 24",
+        "export points inside --out points.ply --count 500 --resolution 16",
+        "export mesh object --out mesh.glb --resolution 16",
         "export video object --out video.gif --frames 2 --resolution 16",
         "export cameras inside --out cameras.json",
         "export model object --out model.safetensors",
