@@ -22,6 +22,7 @@ class Batch:
     background: Tensor  # [R, 3]: random, so that only an opaque surface can explain an opaque pixel
     target: Tensor  # [R, 3], over that background
     weight: Tensor  # [R, 1], summing to about 1; 0 for an ignored pixel
+    alpha: Tensor | None  # [R], where the photographs have it
     distance: Tensor | None  # [R] along the ray, from a depth image; 0 where unknown
     empty_rays: Rays | None  # further rays, which should meet nothing
     jitter: Tensor  # [R + empty rays, 2]
@@ -69,6 +70,7 @@ def make_batches(
             by_step(background, 3),
             by_step(target, 3),
             by_step(weight, 1),
+            nothing if pixels.alpha is None else by_step(pixels.alpha),
             distance,
             empty_rays,
             jitter.unbind(),

@@ -8,6 +8,7 @@ from nerfcli.ops.structures import Composite
 from nerfcli.training.batches import Batch
 
 HUBER_KNEE = 0.1
+SILHOUETTE_WEIGHT = 0.01
 
 
 def batch_loss(
@@ -19,6 +20,11 @@ def batch_loss(
     error = torch.addcmul(color, opacity[:, None], batch.background, value=-1) + (batch.background - batch.target)
     # This has the gradient of the Huber loss, in fewer operations.
     loss = torch.dot(error.flatten(), (error.detach().clamp(-HUBER_KNEE, HUBER_KNEE) * batch.weight).flatten())
+    if batch.alpha is not None:
+        # The colour's gradient fades with the density, so a thin part would empty with the space around it and stay
+        # empty. This has the gradient of opacity - alpha x log(opacity), which does not fade, where opacity is too low.
+        shortfall = (batch.alpha / (opacity.detach() + 1e-8) - 1).relu_()
+        loss = loss - SILHOUETTE_WEIGHT * torch.dot(opacity - opacity.detach(), shortfall * weight)
     if config.distortion_weight:
         loss = loss + config.distortion_weight * distortion_share * torch.dot(rendered.distortion[:count], weight)
     if batch.empty_rays is not None:
