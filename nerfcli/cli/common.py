@@ -15,6 +15,7 @@ import tyro
 
 from nerfcli import limits
 from nerfcli.errors import UserError
+from nerfcli.export.boxes import Corners
 
 if TYPE_CHECKING:
     from nerfcli.ops.backends import Choice
@@ -54,6 +55,14 @@ class DeviceOptions:
 class RunOptions(DeviceOptions):
     run: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
     """A run's folder, or a file from `nerfcli export model`."""
+
+
+@dataclass(kw_only=True)
+class BoxOptions:
+    box: Annotated[Corners | None, tyro.conf.arg(metavar="X0 Y0 Z0 X1 Y1 Z1")] = None
+    """Keep only what lies between these corners, in the capture's coordinates."""
+    upright_box: Annotated[Corners | None, tyro.conf.arg(metavar="X0 Y0 Z0 X1 Y1 Z1")] = None
+    """The same, but level with the scene, whose own box is from -1 to 1 with z up. The viewer's crop box gives it."""
 
 
 def harmless(text: str) -> str:

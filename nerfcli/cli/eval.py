@@ -59,7 +59,7 @@ def run(options: Options) -> Result:
     warm_up(pipeline, views[0])
     scores = []
     for view in tqdm(views, "Scoring", unit="frame", disable=None, leave=False):
-        comparison = compare(pipeline, capture, view)
+        comparison = compare(pipeline, capture, view, exact_depth=options.depth)
         scores.append(comparison.score)
         if report:
             report.add(comparison)

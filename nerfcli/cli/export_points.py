@@ -1,22 +1,20 @@
 """nerfcli export points"""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
-from nerfcli.cli.common import JsonOption, Result, RunOptions, open_run
-from nerfcli.export.meshing.settings import Corners, PointsSettings
+from nerfcli.cli.common import BoxOptions, JsonOption, Result, RunOptions, open_run
+from nerfcli.export.meshing.settings import PointsSettings
 
 
 @dataclass(kw_only=True)
-class SurfaceOptions(JsonOption, RunOptions):
+class SurfaceOptions(BoxOptions, JsonOption, RunOptions):
     resolution: Annotated[int, tyro.conf.arg(metavar="CELLS")] = PointsSettings.resolution
     """Cells along the subject's longest side."""
-    box: Annotated[Corners | None, tyro.conf.arg(metavar="X0 Y0 Z0 X1 Y1 Z1")] = None
-    """Keep what lies between these corners, in the capture's coordinates. By default, the subject."""
 
 
 @dataclass(kw_only=True)
@@ -37,7 +35,7 @@ def describe_bounds(bounds: list[float]) -> str:
 
 
 def run(options: Options) -> Result:
-    settings = PointsSettings(out=options.out, resolution=options.resolution, box=options.box, count=options.count)
+    settings = PointsSettings(**{key.name: getattr(options, key.name) for key in fields(PointsSettings)})
     from nerfcli.export.points import export_points
 
     report = export_points(open_run(options), settings)

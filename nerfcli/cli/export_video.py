@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 
 import tyro
 
-from nerfcli.cli.common import JsonOption, Result, RunOptions, open_run, parse_resolution
+from nerfcli.cli.common import BoxOptions, JsonOption, Result, RunOptions, open_run, parse_resolution
 
 
 @dataclass(kw_only=True)
-class Options(JsonOption, RunOptions):
+class Options(BoxOptions, JsonOption, RunOptions):
     """Render a camera path as an MP4, a GIF or a folder of frames."""
 
     out: Annotated[Path, tyro.conf.arg(metavar="FILE.mp4|.gif|DIR")]
@@ -25,10 +25,6 @@ class Options(JsonOption, RunOptions):
     """Frames in a second. By default the path file's rate, or else 30."""
     show: Literal["color", "depth", "normals"] = "color"
     """What the frames show."""
-    box: Annotated[
-        tuple[float, float, float, float, float, float] | None, tyro.conf.arg(metavar="X0 Y0 Z0 X1 Y1 Z1")
-    ] = None
-    """Render only what lies between these corners, in the capture's coordinates."""
     draft: bool = False
     """Cast one ray for each pixel, however small the frames are. It is faster, and fine detail shimmers."""
     dataparser_transforms: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None

@@ -12,7 +12,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib import import_module
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from nerfcli.cli.common import Result, harmless, log, parse_options
 from nerfcli.errors import NerfError, UserError
@@ -94,9 +95,15 @@ def _dispatch(args: list[str]) -> int:
     return _run(name, words[1:])
 
 
-def _run(name: str, args: list[str]) -> int:
+def parse(name: str, args: list[str]) -> tuple[ModuleType, Any]:
+    """A command's module, and its options."""
     module = import_module(f"nerfcli.cli.{name.replace(' ', '_')}")
     options = module.parse(args) if hasattr(module, "parse") else parse_options(module.Options, args, f"nerfcli {name}")
+    return module, options
+
+
+def _run(name: str, args: list[str]) -> int:
+    module, options = parse(name, args)
     as_json = getattr(options, "json", False)
     try:
         # Nothing that a library prints may end up in the JSON.

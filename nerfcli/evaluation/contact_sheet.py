@@ -46,7 +46,7 @@ def _tile(pixels: Tensor) -> Image.Image:
     image = Image.fromarray(pixels.numpy())
     scale = TILE / max(image.size)
     size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
-    return image.resize(size, Image.Resampling.BOX)
+    return image.resize(size, Image.Resampling.LANCZOS)
 
 
 def _shortened(name: str) -> str:

@@ -11,6 +11,7 @@ from nerfcli.config import TrainConfig
 from nerfcli.data.capture import Capture
 from nerfcli.data.images import read_photograph
 from nerfcli.evaluation.colors import to_bytes
+from nerfcli.evaluation.depth import skin_depth
 from nerfcli.evaluation.metrics import SSIM_WINDOW, psnr, ssim
 from nerfcli.evaluation.selection import View
 from nerfcli.geometry.rays import Crop
@@ -43,7 +44,7 @@ def warm_up(pipeline: Pipeline, view: View) -> None:
     pipeline.render(view.camera, view.size, Crop(0, 0, 1, 1))
 
 
-def compare(pipeline: Pipeline, capture: Capture, view: View) -> Comparison:
+def compare(pipeline: Pipeline, capture: Capture, view: View, exact_depth: bool = False) -> Comparison:
     pixels = read_photograph(capture, view.photograph, view.size, pipeline.config.data, view.crop)
     start = time.perf_counter()
     picture = pipeline.render(view.camera, view.size, view.crop)
@@ -61,7 +62,8 @@ def compare(pipeline: Pipeline, capture: Capture, view: View) -> Comparison:
     scores = psnr(render, photograph, used), ssim(render, photograph, used)
     used_fraction = 1.0 if used is None else int(used.sum()) / used.numel()
     score = Score(view.name, width, height, *scores, seconds, used_fraction, background)
-    return Comparison(score, photograph, render, picture.depth.cpu(), used)
+    depth = skin_depth(pipeline, view, picture.depth) if exact_depth else picture.depth
+    return Comparison(score, photograph, render, depth.cpu(), used)
 
 
 def summarize(scores: list[Score], views: list[View], split: str, train: TrainConfig) -> dict[str, Any]:

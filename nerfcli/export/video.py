@@ -10,6 +10,7 @@ from tqdm import tqdm
 from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.evaluation.selection import Resolution, picture_size, spread
+from nerfcli.export.boxes import Corners, check_boxes
 from nerfcli.export.paths.choosing import GENERATED, default_path, generate, read_path, usual_picture
 from nerfcli.export.paths.crop_box import CropBox
 from nerfcli.export.paths.path import CameraPath, Similarity
@@ -30,7 +31,8 @@ class VideoSettings:
     resolution: Resolution | None = None
     fps: float | None = None
     show: Shown = "color"
-    box: tuple[float, ...] | None = None  # two corners, in the capture's coordinates
+    box: Corners | None = None
+    upright_box: Corners | None = None
     draft: bool = False
     dataparser_transforms: Path | None = None
 
@@ -39,12 +41,7 @@ class VideoSettings:
             raise UserError(f"--frames is {self.frames}, but must be from 1 to {limits.VIDEO_FRAMES:,}.")
         if self.fps is not None and not 0.1 <= self.fps <= 240:
             raise UserError(f"--fps is {self.fps:g}, but must be from 0.1 to 240.")
-        if self.box and not all(
-            -1e15 < low < high < 1e15 for low, high in zip(self.box[:3], self.box[3:], strict=True)
-        ):
-            raise UserError(
-                "--box must be a low corner and then a high one: X0 Y0 Z0 X1 Y1 Z1, with X0 < X1 and so on."
-            )
+        check_boxes(self.box, self.upright_box)
         if self.path not in (None, *GENERATED) and not Path(self.path or "").is_file():
             raise UserError(f"--path is {self.path}, which is not orbit, spiral or tour, and no file has that name.")
         if self.dataparser_transforms and self.path in (None, *GENERATED):
@@ -72,7 +69,7 @@ def export_video(pipeline: Pipeline, settings: VideoSettings) -> VideoReport:
     size = encodable_size(kind, picture_size(native, settings.resolution or fitting_size(kind, native)), frames)
     cameras = path.cameras(frames, size)
 
-    box = path.box
+    box = CropBox.between(*np.reshape(settings.upright_box, (2, 3))) if settings.upright_box else path.box
     if settings.box:
         box = Similarity.to_capture(pipeline.frame).inverse().box(CropBox.between(*np.reshape(settings.box, (2, 3))))
     look = Look(settings.show, box, path.background, antialias=not settings.draft)

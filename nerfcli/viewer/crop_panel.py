@@ -1,11 +1,8 @@
 """The crop box. It stands upright in the scene, whatever the capture's axes are."""
 
-import math
-
 import numpy as np
 
 from nerfcli.export.paths.crop_box import CropBox
-from nerfcli.export.paths.path import Similarity
 from nerfcli.pipeline import Pipeline
 from nerfcli.viewer.server import Server
 
@@ -17,7 +14,6 @@ _COLOR = (40, 130, 240)
 class CropPanel:
     def __init__(self, server: Server, pipeline: Pipeline) -> None:
         self.box: CropBox | None = None
-        self._to_capture = Similarity.to_capture(pipeline.frame)
         reach, start = (2.0, 0.5) if pipeline.frame.contracted else (1.0, 1.0)
         with server.gui.add_folder("Crop box"):
             self._on = server.gui.add_checkbox("Crop", False)
@@ -27,7 +23,7 @@ class CropPanel:
                 )
                 for label in ("Width", "Length", "Height")
             ]
-            hint = "The box around this one in the capture's coordinates, for the export commands"
+            hint = "Give this to `nerfcli export mesh`, `points` or `video`"
             self._option = server.gui.add_text("For export", "", multiline=True, visible=False, hint=hint)
         self._outline = server.scene.add_line_segments(
             "/crop", np.zeros((len(_EDGES), 2, 3)), _COLOR, thickness=2, thickness_units="screen", visible=False
@@ -37,12 +33,10 @@ class CropPanel:
             side.on_update(self._changed)
 
     async def _changed(self, _: object) -> None:  # viser calls coroutines in order, and functions in a pool of threads
-        box = CropBox.between(*np.array([side.value for side in self._sides]).T)
+        corners = np.array([side.value for side in self._sides]).T
+        box = CropBox.between(*corners)
         self._outline.points = box.corners()[np.array(_EDGES)].astype(np.float32)
-        corners = self._to_capture.points(box.corners())
-        decimals = max(0, 3 - math.floor(math.log10(self._to_capture.scale)))
-        numbers = " ".join(f"{value:z.{decimals}f}" for value in (*corners.min(0), *corners.max(0)))
-        self._option.value = f"--box {numbers}"  # type: ignore[misc]
+        self._option.value = "--upright-box " + " ".join(f"{value:z.2f}" for value in corners.flat)  # type: ignore[misc]
         self._outline.visible = self._on.value
         for control in (*self._sides, self._option):
             control.visible = self._on.value

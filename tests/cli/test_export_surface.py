@@ -20,6 +20,8 @@ from tests.export.solids import RADIUS, ball, pipeline_of, to_field
         ("mesh --out mesh.ply --resolution 100000", "2048"),
         ("mesh --out mesh.ply --box 0 0 0 1 -1 1", "along y"),
         ("mesh --out mesh.ply --box 0 0 0 1 nan 1", "--box"),
+        ("points --out points.ply --upright-box 0 0 0 1 1 inf", "--upright-box"),
+        ("mesh --out mesh.ply --box 0 0 0 1 1 1 --upright-box 0 0 0 1 1 1", "Keep one"),
         ("mesh --out mesh.stl --texture 512", "--texture needs"),
         ("mesh --out mesh.glb --texture 100000", "8192"),
         ("mesh --out mesh.glb --texture 512 --faces 2000000", "--faces"),

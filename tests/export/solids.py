@@ -49,8 +49,9 @@ class Solid(nn.Module):
         if self.contracted:
             reach = 2 * points.abs().amax(-1, keepdim=True).clamp(0.5, 0.999)
             points = 2 * points / (reach * (2 - reach))
-        # The edge is as wide as a step, and placed so that rays turn half opaque where the distance is 0.
-        return (2000 * (-0.027 - self.distance(points)).div(0.008).sigmoid()) * (1 + self.contracted), paint(points)
+        # Where the distance is 0, rays turn half opaque in a photographed scene, and meet the skin of an object.
+        edge, density = (0.008, 4000) if self.contracted else (0.005, 2000)
+        return density * (-0.027 - self.distance(points)).div(edge).sigmoid(), paint(points)
 
 
 def cameras_around(count, distance, heights, outward=False, fov=45):

@@ -96,7 +96,7 @@ def test_as_a_path_the_file_gives_the_renders_of_eval(cli, tiny_run, tmp_path):
 
 
 def test_refined_poses_are_the_ones_written(cli, demo_capture, tiny_config, tmp_path):
-    options = ("--config", tiny_config, "--max-steps", 160, "--train.batch-samples", 256, "--train.refine-poses")
+    options = ("--config", tiny_config, "--max-steps", 400, "--train.batch-samples", 256, "--train.refine-poses")
     assert cli("train", demo_capture, "--out", tmp_path / "run", *options)[0] == 0
     assert "refined" in cli("export", "cameras", tmp_path / "run", "--out", tmp_path / "cameras.json")[1]
     moved = read_capture(tmp_path / "cameras.json").cameras.poses - read_capture(demo_capture).cameras.poses

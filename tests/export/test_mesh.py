@@ -97,6 +97,15 @@ def test_a_box_cuts_along_the_captures_axes_and_solid_closes_the_cut(export, bal
     assert volume(closed) == pytest.approx(BALL_VOLUME / 2, rel=0.04)
 
 
+def test_an_upright_box_cuts_a_tilted_scene_level(export, ball_pipeline):
+    dome, _ = export(ball_pipeline, upright_box=(-5, -5, 0, 5, 5, 5), solid=True)
+    assert dome.is_watertight
+    assert to_field(dome.vertices)[:, 2].min() == pytest.approx(0, abs=1e-4)
+    assert volume(dome) == pytest.approx(BALL_VOLUME / 2, rel=0.04)
+    with pytest.raises(UserError, match="inside --upright-box"):
+        export(ball_pipeline, upright_box=(0.8, 0.8, 0.8, 1, 1, 1))
+
+
 def test_an_unbounded_scene_gives_the_subject_and_no_guessed_underside(export, floor_pipeline):
     mesh, _ = export(floor_pipeline)
     points = (mesh.vertices - ORIGIN) / SCALE

@@ -65,6 +65,11 @@ def test_a_box_leaves_out_what_is_outside_it(frame):
     assert (picture[(capture_z < -3) & (np.hypot(x, y) < 10)] < 250).any(-1).all()
 
 
+def test_an_upright_box_cuts_level_with_the_scene(frame):
+    covered = (frame(upright_box=(-1, -1, -1, 1, 1, 0)) < 250).any(-1)
+    assert not covered[:15].any() and covered[16:24, 15:30].all()
+
+
 def test_the_three_outputs_hold_the_same_frames(pipeline, tmp_path):
     for name in ("frames", "a:b.gif", "a:b.mp4"):
         export_video(pipeline, VideoSettings(out=tmp_path / name, frames=3, resolution=(48, 40), fps=10))

@@ -178,7 +178,7 @@ def test_depth_normals_and_the_crop_box_change_what_is_shown(page):
     choose(page, "Show", "color")
     until(page, lambda picture: np.abs(picture - color).mean() < 4)
     page.get_by_label("Crop", exact=True).check()
-    expect(field(page, "For export")).to_have_value(re.compile(r"--box( -?[\d.]+){6}"))
+    expect(field(page, "For export")).to_have_value("--upright-box -1.00 -1.00 -1.00 1.00 1.00 1.00")
     top = page.locator(".multi-slider-thumb").last.bounding_box()
     page.mouse.move(top["x"] + 3, top["y"] + 3)
     page.mouse.down()

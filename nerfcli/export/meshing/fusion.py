@@ -15,6 +15,7 @@ HIDDEN_VOTE = 0.004
 GUESS_VOTE = 0.01
 QUORUM = 1.0  # the near votes at which far ones count half
 FLATTEST = 0.3  # a lower cosine would stretch a grazing view's word far along its ray
+OUTLINE = 0.15  # a lower cosine is taken for a jump in depth
 GUESS_CELLS = 32
 
 
@@ -50,7 +51,8 @@ class FusedDistance:
             distance = distance.div_(self.band).clamp_(-4, 4)
             near = distance.square().neg_().exp_().mul_(facing.square()).mul_(framed)
             # An outline's pixels, which face nowhere, do not carve: that keeps parts as thin as a pixel.
-            far = torch.where(distance > 0, facing.mul(4 * EMPTY_VOTE).clamp_(max=EMPTY_VOTE), HIDDEN_VOTE).mul_(framed)
+            carving = facing.sub(OUTLINE).mul_(6 * EMPTY_VOTE).clamp_(0, EMPTY_VOTE)
+            far = torch.where(distance > 0, carving, HIDDEN_VOTE).mul_(framed)
             distance.clamp_(-1, 1)
             total.addcmul_(near, distance)
             far_total.addcmul_(far, distance)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 Y_UP_FORMATS = (".glb", ".obj")  # glTF by its standard, OBJ by custom; Blender's importers assume both
 _Z_UP_TO_Y_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
@@ -21,7 +22,9 @@ def placement(
     matrix, up = np.eye(4), 1 if suffix in Y_UP_FORMATS else 2
     matrix[:3, :3] = to_capture[:3, :3]
     if upright:
-        matrix[:3, :3] = np.linalg.norm(to_capture[:3, 0]) * (_Z_UP_TO_Y_UP if up == 1 else np.eye(3))
+        # The least turn that stands the mesh up, so that a capture which is level already keeps its heading.
+        standing = Rotation.align_vectors([0, 0, 1], to_capture[:3, 2])[0].as_matrix() @ to_capture[:3, :3]
+        matrix[:3, :3] = _Z_UP_TO_Y_UP @ standing if up == 1 else standing
     turned = transformed(vertices, matrix)
     low, high = turned.min(0), turned.max(0)
     matrix[:3, 3] = -(low + high) / 2

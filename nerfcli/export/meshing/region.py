@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nerfcli.export.meshing.settings import Corners
+from nerfcli.export.meshing.settings import SurfaceSettings
 from nerfcli.geometry.contraction import HORIZON
 from nerfcli.pipeline import Pipeline
 
@@ -28,17 +28,16 @@ class Region:
     high: Tensor
 
     @classmethod
-    def of(cls, pipeline: Pipeline, box: Corners | None) -> Self:
-        """The part of `box`, in the capture's coordinates, that the field reaches. By default its detailed box."""
-        if box is None:
-            # The margin lets an object that touches the box close there.
-            reach = 1.0 if pipeline.frame.contracted else 1.1
-            axes, corners = np.eye(3), np.array([[-reach] * 3, [reach] * 3])
-        else:
+    def of(cls, pipeline: Pipeline, settings: SurfaceSettings) -> Self:
+        """The part of the box that was asked for which the field reaches. By default the scene's own box."""
+        # The margin lets an object that touches the scene's box close there.
+        side = 1.0 if pipeline.frame.contracted else 1.1
+        axes, corners = np.eye(3), np.reshape(settings.upright_box or [-side] * 3 + [side] * 3, (2, 3))
+        if settings.box:
             matrix, scale = field_to_capture(pipeline), pipeline.frame.scale
-            axes = matrix[:3, :3] / scale
-            reach = HORIZON if pipeline.frame.contracted else 1.1 * np.abs(axes).sum(1)
-            corners = ((np.reshape(box, (2, 3)) - matrix[:3, 3]) / scale).clip(-reach, reach)
+            axes, corners = matrix[:3, :3] / scale, (np.reshape(settings.box, (2, 3)) - matrix[:3, 3]) / scale
+        reach = HORIZON if pipeline.frame.contracted else side * np.abs(axes).sum(1)
+        corners = corners.clip(-reach, reach)
         like = pipeline.cameras.poses
         return cls(like.new_tensor(axes), *like.new_tensor(corners))
 

@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 from nerfcli import limits
 from nerfcli.config import Between, Section
 from nerfcli.errors import UserError
+from nerfcli.export.boxes import Corners, check_boxes
 from nerfcli.files import require_writable
-
-Corners = tuple[float, float, float, float, float, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,15 +17,11 @@ class SurfaceSettings(Section):
     out: Path
     resolution: Annotated[int, Between(8, limits.MESH_CELLS)] = 256
     box: Corners | None = None
+    upright_box: Corners | None = None
 
     def __post_init__(self) -> None:
+        check_boxes(self.box, self.upright_box)
         super().__post_init__()
-        for axis, low, high in zip("xyz", self.box[:3], self.box[3:], strict=True) if self.box else ():
-            if low >= high:
-                raise UserError(
-                    f"--box runs from {low:.12g} to {high:.12g} along {axis}, which leaves nothing. "
-                    "Give the low corner and then the high one: X0 Y0 Z0 X1 Y1 Z1."
-                )
 
     @property
     def format(self) -> str:

@@ -29,6 +29,8 @@ GAP = 1 / 12  # of the subject's size: how far the surface is followed into what
 
 
 def _no_surface(pipeline: Pipeline, settings: SurfaceSettings) -> UserError:
+    if settings.upright_box:
+        return UserError("The cameras see no surface inside --upright-box. The subject should lie from -1 to 1.")
     if settings.box is None:
         return UserError(
             "The field has no surface that the cameras see. Train it for longer, and check `nerfcli eval`."
@@ -55,7 +57,7 @@ class Subject:
 
     @classmethod
     def look(cls, pipeline: Pipeline, settings: SurfaceSettings) -> "Subject":
-        allowed = region = Region.of(pipeline, settings.box)
+        allowed = region = Region.of(pipeline, settings)
         for _ in range(3):
             if not (region.high > region.low).all() or not (found := survey(pipeline, region)):
                 raise _no_surface(pipeline, settings)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
+from nerfcli.evaluation.depth import skin_distance
 from nerfcli.export.meshing.region import Region, lattice
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Rays
@@ -95,8 +96,9 @@ def _cast(pipeline: Pipeline, window: Window, region: Region, width: int, height
     cast = far.nonzero()[:, 0]
     depth, color = torch.full_like(far, NOTHING), torch.zeros_like(directions)
     if len(cast):
-        seen = pipeline.render_rays(Rays(origins.expand_as(directions), directions, far=far)[cast])
-        depth[cast] = torch.where(seen.surface > 0, seen.surface, NOTHING).to(depth)
+        rays = Rays(origins.expand_as(directions), directions, far=far)[cast]
+        seen = pipeline.render_rays(rays)
+        depth[cast] = torch.where(seen.surface > 0, skin_distance(pipeline, rays, seen.surface), NOTHING).to(depth)
         color[cast] = (seen.color / seen.opacity.clamp(min=1e-3)[:, None]).to(color)
     return directions.reshape(height, width, 3), depth.view(height, width), color.view(height, width, 3)
 
