@@ -10,16 +10,15 @@ import nerfcli
 from nerfcli.data.synthetic import Truth, write_scene
 from tests.conftest import run_cli
 
-STEPS = 600
-
 
 @dataclass
 class Trained:
     truth: Truth
+    capture: Path
     run: Path
 
-    def psnr(self, *options):
-        status, out, errors = run_cli("eval", self.run, "--json", "--device", "cpu", *options)
+    def psnr(self):
+        status, out, errors = run_cli("eval", self.run, "--json", "--device", "cpu")
         assert status == 0, errors
         return json.loads(out)["psnr"]
 
@@ -35,11 +34,11 @@ class Trained:
         return np.concatenate([np.abs(found - true)[true > 0] for found, true in pairs]).mean()
 
 
-def train_scene(folder, kind, *options, steps=STEPS, **scene):
+def train_scene(folder, kind, *options, steps=400, size=48, test_views=8, **scene):
     """`options` go to `nerfcli train`, and `scene` to `write_scene`."""
     capture, run = folder / "capture", folder / "run"
-    truth = write_scene(capture, kind, **scene)
+    truth = write_scene(capture, kind, size=size, test_views=test_views, **scene)
     fixed = "--out", run, "--max-steps", steps, "--device", "cpu", "--checkpoint.previews", 0
     status, _, errors = run_cli("train", capture, *fixed, *options)
     assert status == 0, errors
-    return Trained(truth, run)
+    return Trained(truth, capture, run)

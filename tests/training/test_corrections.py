@@ -47,6 +47,30 @@ def test_cameras_cannot_drift_together_away_from_the_test_views():
     torch.testing.assert_close(posed.poses, cameras().poses)
 
 
+def test_turns_that_happen_to_agree_hardly_move_the_cameras():
+    corrections, posed = Corrections(6, TRAINED), cameras()
+    corrections.turn.detach()[:] = torch.tensor([1e-2, 0, 0])
+    corrections.settle(posed, poses_changed=True)
+    assert (posed.poses - cameras().poses)[..., 3].abs().max() < 2e-3
+
+
+def test_cameras_on_a_line_cannot_roll_about_it_together():
+    corrections, posed = Corrections(6, TRAINED), cameras()
+    posed.poses[:, 1:, 3] = 0
+    before = posed.poses.clone()
+    corrections.turn.detach()[:] = torch.tensor([1e-2, 0, 0])
+    corrections.settle(posed, poses_changed=True)
+    torch.testing.assert_close(posed.poses, before)
+
+
+def test_highlights_clip_as_in_a_photograph_but_can_still_darken():
+    corrections, color = Corrections(6, TRAINED), torch.tensor([[0.2, 0.6, 0.9]], requires_grad=True)
+    corrections.log_gain.detach()[0] = np.log(2)
+    exposed = corrections.exposed(color, torch.tensor([0]))
+    torch.testing.assert_close(exposed, torch.tensor([[0.4, 1, 1]]))
+    torch.testing.assert_close(torch.autograd.grad(exposed.sum(), color)[0], torch.full((1, 3), 2.0))
+
+
 def test_gains_keep_their_ratios_and_lose_what_they_share():
     corrections = Corrections(6, TRAINED)
     corrections.log_gain.detach()[TRAINED] = torch.tensor([1.0, 1, 2, 2, 9])[:, None].log()
