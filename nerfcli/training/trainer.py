@@ -32,8 +32,8 @@ from nerfcli.training.ranks import Ranks
 MOST_STEPS_IN_A_ROUND = 16
 SAMPLES_IN_A_ROUND, SAMPLES_IN_A_SLOW_ROUND = 1 << 20, 1 << 15
 FEWEST_RAYS = 64
-GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 1e-4
-STEPS_BEFORE_REFINING_POSES = 256
+GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 2e-4
+STEPS_BEFORE_REFINING_POSES = 256  # a field with no surfaces yet would lead the cameras astray
 
 
 @dataclass(frozen=True)
