@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
@@ -22,6 +23,7 @@ class Choice:
     description: str
 
 
+@cache
 def _native(device: torch.device) -> ModuleType:
     """A package with the reference's functions, and `obstacle(device)` and `describe(device)`."""
     return import_module(f"nerfcli.ops.{device.type}")
