@@ -106,6 +106,17 @@ def test_an_upright_box_cuts_a_tilted_scene_level(export, ball_pipeline):
         export(ball_pipeline, upright_box=(0.8, 0.8, 0.8, 1, 1, 1))
 
 
+def test_what_few_cameras_frame_is_no_part_of_an_unbounded_scenes_subject(export):
+    def two_balls(points):
+        return ball(points, 0.2).minimum(ball(points, 0.15, (0.75, 0.75, 0)))
+
+    pipeline = pipeline_of(two_balls, "unbounded", cameras_around(24, 2, (-0.5, 0.5), fov=30))
+    subject, _ = export(pipeline)
+    np.testing.assert_allclose(np.ptp(to_field(subject.vertices), axis=0), 0.4, atol=0.05)
+    everything, _ = export(pipeline, upright_box=(-1, -1, -1, 1, 1, 1))
+    assert to_field(everything.vertices)[:, 0].max() > 0.8
+
+
 def test_an_unbounded_scene_gives_the_subject_and_no_guessed_underside(export, floor_pipeline):
     mesh, _ = export(floor_pipeline)
     points = (mesh.vertices - ORIGIN) / SCALE

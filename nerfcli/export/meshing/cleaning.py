@@ -1,7 +1,7 @@
 """Removing what does not belong to the subject, and faces that a mesh can do without."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import fast_simplification
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from nerfcli.export.meshing.triangles import Mesh, area_vectors, chunks, components
 
 ISLAND = 0.005  # of the largest piece's area
+ENOUGH_WITNESSES = 6
 
 
 def without_guesses(mesh: Mesh, seen: np.ndarray) -> Mesh:
@@ -29,6 +30,14 @@ def without_islands(mesh: Mesh, seen: np.ndarray) -> Mesh:
     bubbles = (volumes < 0) & (np.bincount(pieces, mesh.border()[mesh.faces].any(1)) == 0)
     bubbles[areas.argmax()] = False  # a room is a bubble too
     return mesh.select(((areas > ISLAND * areas.max()) & ~bubbles)[pieces])
+
+
+def without_floaters(mesh: Mesh, witnesses: Callable[[np.ndarray], np.ndarray]) -> Mesh:
+    """Drop pieces that few views see, and under half as many as see the largest. Those few can fit any depth."""
+    pieces, some = mesh.pieces(), slice(None, None, len(mesh.faces) // 50_000 + 1)
+    sizes = np.bincount(pieces[some], minlength=pieces.max() + 1)
+    usual = np.bincount(pieces[some], witnesses(mesh.vertices[mesh.faces[some, 0]]), len(sizes)) / sizes.clip(min=1)
+    return mesh.select((usual >= min(usual[sizes.argmax()] / 2, ENOUGH_WITNESSES))[pieces])
 
 
 def _loops(spokes: list[tuple[int, int, int]]) -> Iterator[list[int]]:

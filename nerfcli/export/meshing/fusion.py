@@ -37,6 +37,15 @@ def disagreement(views: list[View], hits: Tensor, region: Region) -> float:
     return float(torch.cat(gaps).median().nan_to_num())
 
 
+def witnesses(views: list[View], points: Tensor, band: float) -> Tensor:
+    """How many views see a surface at each point."""
+    count = torch.zeros_like(points[:, 0])
+    for view in views:
+        clearance, _, _, framed = _clearance(view, points, "nearest")
+        count += framed & (clearance.abs() < 2 * band)
+    return count
+
+
 class FusedDistance:
     """Signed distance in units of `band`, from -1 inside to 1 outside. What cameras face but cannot see is inside."""
 

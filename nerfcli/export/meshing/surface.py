@@ -11,13 +11,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from nerfcli.errors import UserError
-from nerfcli.export.meshing.cleaning import without_guesses, without_islands
-from nerfcli.export.meshing.fusion import FusedDistance, blend_colors, disagreement
+from nerfcli.export.meshing.cleaning import without_floaters, without_guesses, without_islands
+from nerfcli.export.meshing.fusion import FusedDistance, blend_colors, disagreement, witnesses
 from nerfcli.export.meshing.isosurface import trace
 from nerfcli.export.meshing.region import Region, field_to_capture
 from nerfcli.export.meshing.settings import SurfaceSettings
 from nerfcli.export.meshing.triangles import CHUNK, Mesh, chunks
-from nerfcli.export.meshing.views import View, choose_windows, render_views, survey
+from nerfcli.export.meshing.views import View, choose_windows, looked_at, render_views, survey
 from nerfcli.pipeline import Pipeline
 
 MARGIN = 0.04  # of the subject's size: room for what the survey's few rays missed
@@ -58,6 +58,11 @@ class Subject:
     @classmethod
     def look(cls, pipeline: Pipeline, settings: SurfaceSettings) -> "Subject":
         allowed = region = Region.of(pipeline, settings)
+        if pipeline.config.scene.kind == "unbounded" and not (settings.box or settings.upright_box):
+            if not (found := survey(pipeline, region)):
+                raise _no_surface(pipeline, settings)
+            subject = looked_at(pipeline.cameras, found)
+            allowed = region = region.around(subject, MARGIN * region.around(subject, 0).longest)
         for _ in range(3):
             if not (region.high > region.low).all() or not (found := survey(pipeline, region)):
                 raise _no_surface(pipeline, settings)
@@ -115,7 +120,10 @@ class Subject:
         return mesh
 
     def _tidied(self, mesh: Mesh) -> Mesh:
-        return self._required(without_islands(mesh, self._near_hits(self._required(mesh).vertices)))
+        mesh = self._required(without_islands(mesh, self._near_hits(self._required(mesh).vertices)))
+        if not self.pipeline.frame.contracted:  # an object's hull leaves no room for floaters
+            return mesh
+        return without_floaters(mesh, lambda at: witnesses(self.views, self._tensor(at), self.band).cpu().numpy())
 
     def fused(self, solid: bool = False) -> Mesh:
         """The surface that the views agree on. Unless `solid`, it is open at cuts and where much of it is unseen."""

@@ -19,6 +19,7 @@ from nerfcli.pipeline import Pipeline
 SURVEY_VIEWS = 192
 SURVEY_RAYS = 300_000
 VIEWS_OF_A_POINT = 16  # enough to average out each view's error, and to look into hollows
+SUBJECT_SHARE = 0.5  # no more, since close-ups leave parts of a subject out of frame
 FEWEST_VIEWS = 32
 MOST_VIEWS = 1536
 MOST_CANDIDATES = 20_000
@@ -129,6 +130,15 @@ def survey(pipeline: Pipeline, region: Region) -> dict[int, Tensor]:
         if done % SURVEY_VIEWS == 0 and _overlap(region, found) >= VIEWS_OF_A_POINT:
             break
     return found
+
+
+def looked_at(cameras: Cameras, found: dict[int, Tensor]) -> Tensor:
+    """The surveyed points that half of the cameras have in frame: what they circle, without its surroundings."""
+    points = torch.cat(list(found.values()))
+    framing = torch.zeros_like(points[:, 0])
+    for camera in found:
+        framing += cameras.project(camera, points)[1]
+    return points[framing >= SUBJECT_SHARE * framing.max()]
 
 
 def choose_windows(cameras: Cameras, region: Region, found: dict[int, Tensor]) -> list[Window]:

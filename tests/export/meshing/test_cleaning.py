@@ -3,7 +3,7 @@ import pytest
 import trimesh
 from scipy import ndimage
 
-from nerfcli.export.meshing.cleaning import simplified, without_guesses, without_islands
+from nerfcli.export.meshing.cleaning import simplified, without_floaters, without_guesses, without_islands
 from nerfcli.export.meshing.isosurface import trace
 from nerfcli.export.meshing.triangles import Mesh
 
@@ -42,6 +42,13 @@ def test_specks_and_bubbles_go_and_a_second_object_stays():
     mesh = ours(sphere(), sphere(0.03, x=2), sphere(0.5, inverted=True), sphere(0.2, x=-2))
     kept = without_islands(mesh, everywhere(mesh))
     assert kept.volume() == pytest.approx(sphere().volume + sphere(0.2).volume, rel=1e-5)
+
+
+@pytest.mark.parametrize(("of_the_subject", "of_the_other", "pieces"), [(10, 4, 1), (40, 7, 2), (3, 2, 2)])
+def test_a_piece_goes_if_few_views_see_it_and_far_more_see_the_subject(of_the_subject, of_the_other, pieces):
+    mesh = ours(sphere().subdivide(), sphere(0.5, x=3))
+    kept = without_floaters(mesh, lambda points: np.where(points[:, 0] < 2, of_the_subject, of_the_other))
+    assert len(set(kept.pieces())) == pieces and kept.vertices[:, 0].min() == -1
 
 
 def test_a_room_is_no_bubble():
