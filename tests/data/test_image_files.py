@@ -3,6 +3,7 @@ import zlib
 
 import numpy as np
 import OpenEXR
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
@@ -57,7 +58,13 @@ def test_a_palette_gives_its_colours_and_its_transparency(tmp_path):
     assert read_header(tmp_path / "a.png").has_alpha
 
 
-@pytest.mark.parametrize(("mode", "name"), [("CMYK", "a.jpg"), ("RGB", "a.webp"), ("RGB", "a.heic"), ("RGB", "a.JPG")])
+@pytest.mark.parametrize("name", ["a.heic", "a.jpg"])
+def test_a_phones_heic_is_read_whatever_its_suffix(tmp_path, name):
+    pillow_heif.from_pillow(Image.new("RGB", (64, 64), (200, 100, 50))).save(tmp_path / name, quality=95)
+    np.testing.assert_allclose(read_color(tmp_path / name), np.full((64, 64, 3), (200, 100, 50)), atol=3)
+
+
+@pytest.mark.parametrize(("mode", "name"), [("CMYK", "a.jpg"), ("RGB", "a.webp"), ("RGB", "a.JPG")])
 def test_other_kinds_of_file_give_their_colour(tmp_path, mode, name):
     Image.new("RGB", (64, 64), (200, 100, 50)).convert(mode).save(tmp_path / name, quality=95)
     np.testing.assert_allclose(read_color(tmp_path / name), np.full((64, 64, 3), (200, 100, 50)), atol=3)

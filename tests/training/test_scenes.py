@@ -34,7 +34,7 @@ def test_moving_turning_and_scaling_a_capture_changes_its_score_by_under_half_a_
 
 
 def test_the_demos_wire_is_there_after_saving_and_loading(tmp_path):
-    trained = train_scene(tmp_path, "demo", size=128, test_views=1, steps=800)
+    trained = train_scene(tmp_path, "demo", size=200, test_views=1, steps=1000)
     pipeline = nerfcli.load(trained.run, device="cpu")
     wire = pipeline.frame.points_to_field(torch.from_numpy(along_the_wire(200))).float()
     # Short rays that cross the wire and nothing else, from above and from outside its ring.
