@@ -110,7 +110,7 @@ def test_what_few_cameras_frame_is_no_part_of_an_unbounded_scenes_subject(export
     def two_balls(points):
         return ball(points, 0.2).minimum(ball(points, 0.15, (0.75, 0.75, 0)))
 
-    pipeline = pipeline_of(two_balls, "unbounded", cameras_around(24, 2, (-0.5, 0.5), fov=30))
+    pipeline = pipeline_of(two_balls, "unbounded", cameras_around(64, 2, (-0.5, 0.5), fov=36))
     subject, _ = export(pipeline)
     np.testing.assert_allclose(np.ptp(to_field(subject.vertices), axis=0), 0.4, atol=0.05)
     everything, _ = export(pipeline, upright_box=(-1, -1, -1, 1, 1, 1))
