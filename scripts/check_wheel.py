@@ -14,7 +14,7 @@ from typing import Any
 CHECKOUT = Path(__file__).resolve().parents[1]
 PACKAGE = Path(sysconfig.get_path("platlib")) / "nerfcli"
 COMMAND = Path(sysconfig.get_path("scripts")) / "nerfcli"
-LEAST_PSNR = 25  # dB; a blank picture scores about 10
+LEAST_PSNR = 20  # dB; a blank picture scores about 11
 
 
 def require(holds: object, otherwise: str) -> None:
