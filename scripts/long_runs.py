@@ -28,7 +28,6 @@ from nerfcli import checkpoint
 
 NERFCLI = [sys.executable, "-m", "nerfcli"]
 TWO_RANKS = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2", "-m", "nerfcli"]
-KILLS = 20
 ENDLESS = 10**9
 
 
@@ -38,6 +37,7 @@ class Bench:
     folder: Path
     steps: int
     minutes: float
+    kills: int
     flags: list[str]
 
     @contextmanager
@@ -90,7 +90,7 @@ def kills(bench: Bench) -> tuple[str, bool]:
     chance, run = random.Random(0), bench.folder / "killed"
     flags = ["--config", bench.straight()[0], "--max-steps", ENDLESS, "--checkpoint.every-seconds", 0]
     opened, in_a_save, steps, start_up = 0, 0, [0], 0.0
-    for number in range(KILLS):
+    for number in range(bench.kills):
         before = set(run.glob(".*partial*"))
         began = time.perf_counter()
         with bench.training("killed", *flags) as process:
@@ -108,10 +108,9 @@ def kills(bench: Bench) -> tuple[str, bool]:
         except nerfcli.UserError as error:
             print(error, file=sys.stderr)
     last = bench.train("killed", "--max-steps", steps[-1] + bench.steps // 10)
-    text = (
-        f"{opened} of {KILLS} checkpoints opened, {in_a_save} after a kill in mid-save; ended at step {last['steps']}"
-    )
-    return text, opened == KILLS and steps == sorted(steps) and last["finished"]
+    text = f"{opened} of {bench.kills} checkpoints opened, {in_a_save} after a kill in mid-save"
+    text += f"; ended at step {last['steps']}"
+    return text, opened == bench.kills and steps == sorted(steps) and last["finished"]
 
 
 def resume(bench: Bench) -> tuple[str, bool]:
@@ -195,11 +194,12 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=list(ROWS), default=list(ROWS))
     parser.add_argument("--steps", type=int, default=2000, help="the budget of the runs that are compared")
     parser.add_argument("--minutes", type=float, default=10, help="the length of the run whose memory is watched")
+    parser.add_argument("--kills", type=int, default=20, help="how often a run is killed")
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     options, missed = parser.parse_args(words[:end]), False
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(options.capture, Path(folder), options.steps, options.minutes, words[end + 1 :])
+        bench = Bench(options.capture, Path(folder), options.steps, options.minutes, options.kills, words[end + 1 :])
         for name in options.rows:
             text, met = ROWS[name](bench)
             print(f"{name:<8}{'ok' if met else 'MISSED':<8}{text}", flush=True)
