@@ -23,7 +23,7 @@ fi
 
 "$bin/cmake" -S . -B "$neon/cmake" -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
     -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DPython_EXECUTABLE="$neon/python" \
-    -Dnanobind_DIR="$("$bin/python" -m nanobind --cmake_dir)"
+    -DPython_INCLUDE_DIR="$neon/environment/include/python3.11" -Dnanobind_DIR="$("$bin/python" -m nanobind --cmake_dir)"
 "$bin/cmake" --build "$neon/cmake"
 
 rm -rf "$neon/checkout" && mkdir "$neon/checkout"
