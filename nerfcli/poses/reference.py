@@ -41,7 +41,8 @@ def read_reference(path: Path) -> list[Row]:
     data = [text for _, text in lines if not text.startswith("#")]
     delimiter = next((mark for mark in "\t;," if all(mark in text for text in data)), None)
     delimiter = delimiter or next((mark for mark in "\t;," if mark in data[0]), " ")
-    columns, width, written = None, 4, []
+    columns, width = None, 4
+    written: list[tuple[int, list[str]]] = []
     for line, text in lines:
         cells = _cells(text, delimiter, f"{path}, line {line}")
         if not written and (headed := _columns(cells)):

@@ -29,7 +29,7 @@ def _module_name(instruction_set: str) -> str:
 def _features() -> dict[str, bool]:
     if not find_spec(_module_name("baseline")):
         return {}
-    return {"baseline": True, **import_module(_module_name("baseline")).processor_features()}
+    return {"baseline": True, **_module("baseline").processor_features()}
 
 
 def instruction_sets() -> list[str]:
@@ -64,15 +64,23 @@ def using(instruction_set: str) -> Iterator[None]:
 def obstacle(device: torch.device) -> str | None:
     if _features():
         return None
-    return "nerfcli was installed without its C++ kernels. Install a C++ compiler (g++ or clang), then install nerfcli again"
+    return (
+        "nerfcli was installed without its C++ kernels. Install a C++ compiler (g++ or clang), "
+        "then repeat nerfcli's `pip install` with --force-reinstall --no-deps --no-cache-dir"
+    )
 
 
 def describe(device: torch.device) -> str:
     return _chosen()
 
 
+@cache
+def _module(instruction_set: str) -> ModuleType:
+    return import_module(_module_name(instruction_set))
+
+
 def kernels() -> ModuleType:
-    return import_module(_module_name(_chosen()))
+    return _module(_chosen())
 
 
 @cache

@@ -16,12 +16,12 @@ from nerfcli.ops.structures import AdamStep, Bricks, Marching, Samples
 
 def read(*tensors: Tensor | None) -> list[np.ndarray | None]:
     """Inputs as arrays, which reach a kernel several times sooner than tensors do."""
-    return [None if tensor is None else tensor.detach().contiguous().numpy() for tensor in tensors]
+    return [None if tensor is None else tensor.contiguous().numpy(force=True) for tensor in tensors]
 
 
 def written(*tensors: Tensor | None) -> list[np.ndarray | None]:
     """Outputs as arrays. They are never copied, so a kernel refuses one that is not contiguous."""
-    return [None if tensor is None else tensor.detach().numpy() for tensor in tensors]
+    return [None if tensor is None else tensor.numpy(force=True) for tensor in tensors]
 
 
 def native_grid(module: ModuleType, table: Tensor, layout: GridLayout) -> Any:
@@ -66,8 +66,8 @@ def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Sam
 
 def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep) -> None:
     module, tensors = kernels(), (values, gradient, mean, square)
-    dense = [tensor.detach().contiguous() for tensor in tensors]
+    dense = [tensor.contiguous() for tensor in tensors]
     module.adam_step(threads(module), *written(*dense), *step)
     for tensor, updated in zip(tensors, dense, strict=True):
-        if not tensor.is_contiguous():
+        if updated is not tensor:
             tensor.detach().copy_(updated)
