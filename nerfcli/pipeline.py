@@ -207,7 +207,13 @@ class Pipeline(nn.Module):
         return picture
 
     def _render_tile(
-        self, view: Cameras, resolution: tuple[int, int], tile: Crop, subpixels: tuple[int, int], normals: bool, clip: Callable[[Rays], Rays]
+        self,
+        view: Cameras,
+        resolution: tuple[int, int],
+        tile: Crop,
+        subpixels: tuple[int, int],
+        normals: bool,
+        clip: Callable[[Rays], Rays],
     ) -> Picture:
         shape = (tile.height, tile.width)
         rays = clip(self.ray_sampler.grid(view, 0, resolution, tile))

@@ -8,7 +8,7 @@ from nerfcli.fields.grid_encoder import GridEncoder
 from nerfcli.fields.networks import Network, spherical_harmonics
 from nerfcli.ops.structures import FieldWeights
 
-# csrc/core/field.h has the same constants.
+# csrc/cpu/field.h has the same constants.
 GEOMETRY = 16  # outputs of the density network; the first is the density's logarithm
 HARMONICS = 16
 LAYER_MULTIPLE = 16  # the widest vector that a kernel works in
@@ -34,7 +34,8 @@ class GridField(nn.Module):
         hidden = [config.color_width or 64] * (config.color_layers or 1)
         self.density_network = Network(inputs, config.density_width or 64, GEOMETRY)
         self.color_network = Network(GEOMETRY + HARMONICS, *hidden, LAYER_MULTIPLE)
-        self.active_levels = config.num_levels  # training starts with the coarse levels alone
+        # Training starts with the coarse levels alone. The rest stay near zero until then, so this need not be saved.
+        self.active_levels = config.num_levels
 
     def _geometry(self, points: Tensor) -> tuple[Tensor, Tensor]:
         geometry = self.density_network(self.encoder(points.clamp(-1, 1), max_level=self.active_levels))

@@ -61,7 +61,9 @@ def make_batches(
     if free_space:
         empty = free_space.draw(steps * empty_count, generator)
         assert empty.far is not None
-        empty_rays = tuple(map(Rays, by_step(empty.origins, 3), by_step(empty.directions, 3), nothing, by_step(empty.far)))
+        empty_rays = tuple(
+            map(Rays, by_step(empty.origins, 3), by_step(empty.directions, 3), nothing, by_step(empty.far))
+        )
     return list(
         map(
             Batch,

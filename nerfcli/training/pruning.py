@@ -2,7 +2,7 @@
 
 from nerfcli.errors import NerfError
 from nerfcli.pipeline import Pipeline
-from nerfcli.training.schedule import Stage, knob
+from nerfcli.training.schedule import Stage
 
 PROBES_FOR_EACH_SAMPLE = 0.3
 # Pruned space drifts, since nothing trains it. Probing everywhere late in a run lets the weights fit what loading finds.
@@ -27,7 +27,7 @@ class Pruning:
         self.fraction = fraction
         if not stage.threshold_share:
             return
-        self.credit = min(0.0, self.credit + evaluated * knob("PROBES", PROBES_FOR_EACH_SAMPLE))
+        self.credit = min(0.0, self.credit + evaluated * PROBES_FOR_EACH_SAMPLE)
         if self.credit < 0 and not everywhere:
             return
         renderer.threshold.fill_(renderer.config.occupancy_threshold * stage.threshold_share)

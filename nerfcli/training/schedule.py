@@ -1,18 +1,17 @@
 """How each setting changes from the start of a budget to its end."""
 
-import os
 from dataclasses import dataclass
 
 from nerfcli.config import Config
 
-
-def knob(name: str, default: float) -> float:
-    return float(os.environ.get(name, default))
-
-
 WARM_UP_STEPS = 20
+DECAYING_SHARE = 0.7  # of the budget, over which the learning rate falls
 UNPRUNED_STEPS = 256  # thin parts take this long to show, and never come back once they are pruned
 PRUNING_RAMP_STEPS = 256
+# A long run leaves the coarse stage after a fixed number of steps, a short one after a share of its budget.
+COARSE_STEPS, COARSE_SHARE = 1000, 0.3
+FIRST_STEP_FACTOR, FIRST_LEVEL_SHARE = 4, 0.6
+FIRST_BATCH_SHARE, BATCH_GROWING_SHARE = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ def _ramp(position: float, start: float, end: float) -> float:
 
 
 def rate_factor(step: int, fraction: float) -> float:
-    return min(1.0, (step + 1) / WARM_UP_STEPS) * min(1.0, 0.01 + (1 - fraction) / knob("DECAY", 0.7))
+    return min(1.0, (step + 1) / WARM_UP_STEPS) * min(1.0, 0.01 + (1 - fraction) / DECAYING_SHARE)
 
 
 def distortion_share(step: int) -> float:
@@ -40,16 +39,14 @@ def distortion_share(step: int) -> float:
 def stage_at(config: Config, step: int, fraction: float) -> Stage:
     batch, resolution, levels = config.train.batch_samples, config.render.occupancy_resolution, config.field.num_levels
     assert batch is not None and resolution is not None
-    threshold_share = _ramp(step, knob("UNPRUNED", 256) - 1, knob("UNPRUNED", 256) + knob("RAMP", 256))
+    threshold_share = _ramp(step, UNPRUNED_STEPS - 1, UNPRUNED_STEPS + PRUNING_RAMP_STEPS)
     if not config.train.coarse_to_fine:
         return Stage(batch, 1.0, levels, resolution, threshold_share)
-    # A long run leaves the coarse stage after a fixed number of steps, a short one after a share of its budget.
-    early = max(step / knob("COARSE_STEPS", 1000), fraction / knob("COARSE_SHARE", 0.3))
-    coarseness = 1 - _ramp(early, 0, 1)
+    coarseness = 1 - _ramp(max(step / COARSE_STEPS, fraction / COARSE_SHARE), 0, 1)
     return Stage(
-        batch_samples=round(batch * knob("BATCH0", 0.25) ** (1 - _ramp(fraction, 0, knob("BATCH_END", 0.5)))),
-        step_factor=knob("STEP0", 4) ** coarseness,
-        active_levels=max(1, round(levels * (1 - knob("LEVELS0", 0.4) * coarseness))),
-        occupancy_resolution=resolution if early >= 1 else max(64, resolution // 128 * 64),
+        batch_samples=round(batch * FIRST_BATCH_SHARE ** (1 - _ramp(fraction, 0, BATCH_GROWING_SHARE))),
+        step_factor=FIRST_STEP_FACTOR**coarseness,
+        active_levels=max(1, round(levels * (1 - (1 - FIRST_LEVEL_SHARE) * coarseness))),
+        occupancy_resolution=max(64, resolution // 128 * 64) if coarseness else resolution,
         threshold_share=threshold_share,
     )

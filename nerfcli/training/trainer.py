@@ -84,7 +84,9 @@ class Trainer:
         tables = {module.embeddings for module in field.modules() if isinstance(module, GridEncoder)}
         for name, parameter in field.named_parameters("field"):
             if parameter.requires_grad:
-                optimizer.add(name, parameter, train.learning_rate if parameter in tables else train.network_learning_rate)
+                optimizer.add(
+                    name, parameter, train.learning_rate if parameter in tables else train.network_learning_rate
+                )
         if not optimizer.slots:
             raise UserError("The field has no parameters to train.")
         if train.appearance:
@@ -99,7 +101,9 @@ class Trainer:
         numbers = {"step": self.step, "seconds": self.seconds, "finished": self.finished}
         tensors = self.optimizer.state() | {"log_gain": self.corrections.log_gain.detach()}
         tensors["threshold"] = self.pipeline.renderer.threshold.clone()
-        return TrainingState(tensors, numbers | {"rays_per_sample": self.rays_per_sample, "image_swaps": self.dataset.swaps})
+        return TrainingState(
+            tensors, numbers | {"rays_per_sample": self.rays_per_sample, "image_swaps": self.dataset.swaps}
+        )
 
     def restore(self, state: TrainingState) -> None:
         self.optimizer.restore(state.tensors)
@@ -154,7 +158,6 @@ class Trainer:
                 self.dataset.rotate(wait=self.config.max_seconds is None, progress=fraction)
             else:
                 self._finish()
-            self.debug = (shaded / cast, evaluated / cast)
             yield Progress(
                 step=self.step,
                 seconds=self.seconds,
@@ -211,7 +214,9 @@ class Trainer:
             rays = self.corrections.moved(rays, batch.camera)
         if (empty := batch.empty_rays) is not None and empty.far is not None:
             far = torch.cat([empty.far.new_full((count,), torch.inf), empty.far])
-            rays = Rays(torch.cat([rays.origins, empty.origins]), torch.cat([rays.directions, empty.directions]), far=far)
+            rays = Rays(
+                torch.cat([rays.origins, empty.origins]), torch.cat([rays.directions, empty.directions]), far=far
+            )
         with autocast(self.pipeline.renderer, self.pipeline.field):
             rendered = self.pipeline.renderer(self.pipeline.field, rays, batch.jitter, marching)
         color = rendered.color if empty is None else rendered.color[:count]

@@ -64,7 +64,9 @@ def compare(field, tolerance, outputs=OUTPUTS, **options):
         values = [getattr(result, name) for name in outputs]
         weights = [examples.uniform(*value.shape, low=-1, seed=seed) for seed, value in enumerate(values)]
         # Depth can reach the horizon, and would drown the other terms.
-        sum((value / (1 + value.detach()) * weight).sum() for value, weight in zip(values, weights, strict=True)).backward()
+        sum(
+            (value / (1 + value.detach()) * weight).sum() for value, weight in zip(values, weights, strict=True)
+        ).backward()
         results.append((result, [value.detach() for value in values] + [tensor.grad for tensor in inputs]))
     (native, actual), (twin, expected) = results
     for found, wanted in zip(actual, expected, strict=True):
@@ -83,7 +85,9 @@ def test_values_and_gradients_equal_the_stages_for_any_shape_of_field(shape, tol
     compare(field_of(shape), tolerance)
 
 
-@pytest.mark.parametrize("options", [{"contracted": True}, {"contracted": True, "ended": True}, {"ended": True}, {"damping": 3.0}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"contracted": True}, {"contracted": True, "ended": True}, {"ended": True}, {"damping": 3.0}], ids=str
+)
 def test_values_and_gradients_equal_the_stages_for_any_marching(options, tolerance):
     compare(field_of(), tolerance, **options)
 
@@ -155,7 +159,9 @@ def test_a_diverged_table_shows_in_the_colours(tolerance):
 def test_occupancy_equals_the_stages(tolerance):
     field, cells = field_of(), []
     for backend in ("native", "reference"):
-        renderer = VolumeRenderer(RenderConfig(steps=96, occupancy_resolution=64, occupancy_threshold=0.5), backend=backend)
+        renderer = VolumeRenderer(
+            RenderConfig(steps=96, occupancy_resolution=64, occupancy_threshold=0.5), backend=backend
+        )
         renderer.update_occupancy(field)
         cells.append((renderer.occupancy.bits[..., None] >> torch.arange(64)) & 1)
     assert 0.02 < cells[1].float().mean() < 0.98

@@ -26,7 +26,9 @@ def _native_field(module: ModuleType, weights: FieldWeights) -> Any:
 def dense_corners(weights: FieldWeights, threshold: float, bricks: Tensor, side: int) -> Tensor:
     """For each of the bricks [N] of [side] x 3, a bit for each cell at whose lowest corner the field is dense."""
     module, bits = kernels(), torch.empty_like(bricks, memory_format=torch.contiguous_format)
-    module.dense_corners(threads(module), _native_field(module, weights), threshold, *read(bricks), side, *written(bits))
+    module.dense_corners(
+        threads(module), _native_field(module, weights), threshold, *read(bricks), side, *written(bits)
+    )
     return bits
 
 
@@ -63,7 +65,9 @@ class _Call:
             *(self.rays.origins.new_empty(len(self.rays), 3) if needs_rays else None for _ in range(2)),
         ]
         outputs = written(table.grad if table.requires_grad else None, *gradients)
-        self.module.trace_backward(*self.arguments, self.marching.damping_distance, self.tape, *read(*by_outputs), *outputs)
+        self.module.trace_backward(
+            *self.arguments, self.marching.damping_distance, self.tape, *read(*by_outputs), *outputs
+        )
         _spare_tapes[self.module], self.tape = [self.tape], None
         return gradients
 
