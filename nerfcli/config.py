@@ -58,8 +58,8 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
             raise UserError(f"{name} is {value!r:.40}, but must be a list of {len(arguments)} numbers.")
         return tuple(_checked(name, *pair) for pair in zip(value, arguments, strict=True))
     if kind in (int, float):
-        is_number = isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e300
-        if is_number and (kind is float or value == math.floor(value)):
+        number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+        if abs(number) < 1e300 and (kind is float or value == math.floor(value)):
             return kind(value)
     elif isinstance(value, kind):
         return value
@@ -80,7 +80,8 @@ class Section:
     prefix: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
-        for key, kind in key_types(type(self)).items():
+        section: type = type(self)
+        for key, kind in key_types(section).items():
             object.__setattr__(self, key, _checked(self.prefix + key, getattr(self, key), kind))
 
 

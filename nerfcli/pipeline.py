@@ -58,7 +58,7 @@ class Picture:
 def check_picture(resolution: tuple[int, int], crop: Crop | None = None) -> Crop:
     """The part of the picture to render, or a refusal."""
     width, height = resolution
-    if not (1 <= min(resolution) and max(resolution) <= limits.RENDER_SIDE):
+    if min(resolution) < 1 or max(resolution) > limits.RENDER_SIDE:
         raise UserError(f"The resolution is {width}x{height}, but each side must be from 1 to {limits.RENDER_SIDE:,}.")
     crop = Crop(*(crop or (0, 0, width, height)))
     if min(crop.x, crop.y) < 0 or not (0 < crop.width <= width - crop.x and 0 < crop.height <= height - crop.y):

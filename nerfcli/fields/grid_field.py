@@ -56,7 +56,7 @@ class GridField(nn.Module):
 
 
 def fusable_weights(field: nn.Module) -> FieldWeights | None:
-    """The weights for the fused ops, unless those would bypass something of the user's: a subclass, a part or a hook."""
+    """The weights for the fused ops, unless those would bypass a user's subclass, part or hook."""
     if type(field) is not GridField:
         return None
     parts = {field: GridField, field.encoder: GridEncoder, field.density_network: Network, field.color_network: Network}

@@ -42,7 +42,7 @@ def read_reference(path: Path) -> list[Row]:
     delimiter = next((mark for mark in "\t;," if all(mark in text for text in data)), None)
     delimiter = delimiter or next((mark for mark in "\t;," if mark in data[0]), " ")
     columns, width = None, 4
-    written: list[tuple[int, list[str]]] = []
+    written: list[tuple[int, str, list[str]]] = []
     for line, text in lines:
         cells = _cells(text, delimiter, f"{path}, line {line}")
         if not written and (headed := _columns(cells)):

@@ -65,7 +65,7 @@ class VolumeRenderer(nn.Module):
 
     @torch.no_grad()
     def update_occupancy(self, field: nn.Module, resolution: int | None = None, everywhere: bool = True) -> int:
-        """Find where the field is dense; with the defaults, a function of the weights alone. Returns the probes made."""
+        """Find where the field is dense; by default, a function of the weights alone. Returns the probes made."""
         threshold = float(self.threshold) / self.marching.step
         kernels = kernels_for(self.threshold, self.backend)
 

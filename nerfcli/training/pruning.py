@@ -5,7 +5,7 @@ from nerfcli.pipeline import Pipeline
 from nerfcli.training.schedule import Stage
 
 PROBES_FOR_EACH_SAMPLE = 0.3
-# Pruned space drifts, since nothing trains it. Probing everywhere late in a run lets the weights fit what loading finds.
+# Pruned space drifts, since nothing trains it. Probing everywhere late on lets the weights fit what loading finds.
 FULL_PROBES_AT = (0.6, 0.8, 0.9, 0.96)
 EMPTIED = (
     "The field has become empty: nothing in it is dense enough to be seen. Check the poses with "

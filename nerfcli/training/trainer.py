@@ -99,11 +99,10 @@ class Trainer:
     def state(self) -> TrainingState:
         """Each round's random numbers follow from the seed, the rank and the step, so they need no state."""
         numbers = {"step": self.step, "seconds": self.seconds, "finished": self.finished}
+        numbers |= {"rays_per_sample": self.rays_per_sample, "image_swaps": self.dataset.swaps}
         tensors = self.optimizer.state() | {"log_gain": self.corrections.log_gain.detach()}
         tensors["threshold"] = self.pipeline.renderer.threshold.clone()
-        return TrainingState(
-            tensors, numbers | {"rays_per_sample": self.rays_per_sample, "image_swaps": self.dataset.swaps}
-        )
+        return TrainingState(tensors, numbers)
 
     def restore(self, state: TrainingState) -> None:
         self.optimizer.restore(state.tensors)
@@ -187,7 +186,7 @@ class Trainer:
             field.active_levels = math.ceil(count * field.encoder.num_levels / self.config.field.num_levels)
 
     def _round(self, stage: schedule.Stage, steps: int, rays: int) -> list[float]:
-        """Returns mean loss and squared error; counts of rays, shaded and evaluated samples; the last step's opacity."""
+        """Mean loss and squared error; counts of rays, shaded and evaluated samples; the last step's opacity."""
         train, final = self.config.train, self.pipeline.renderer.marching
         self.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
         self._use_levels(stage.active_levels)

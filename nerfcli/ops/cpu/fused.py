@@ -88,7 +88,7 @@ class _Trace(torch.autograd.Function):
 
 
 def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Composite:
-    """Render rays. The backward pass adds straight into `table.grad`, since a fresh one would cost as much as a step."""
+    """Render rays. The backward pass adds straight into `table.grad`, since a fresh one costs as much as a step."""
     call = _Call(weights, rays, bricks, marching, jitter)
     inputs = (weights.table, weights.density_network, weights.color_network, rays.origins, rays.directions)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):

@@ -20,7 +20,7 @@ class Lattice(NamedTuple):
 
     start: Tensor
     stride: Tensor
-    count: Tensor
+    step_count: Tensor
     enter: Tensor
     leave: Tensor
     reach: Tensor
@@ -69,7 +69,7 @@ def points_at(origins: Tensor, directions: Tensor, distance: Tensor, marching: M
 def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Samples:
     """Every step of every ray that falls in an occupied cell. jitter: [R] in [0, 1), the first step's offset."""
     whole = lattice(rays, marching, jitter)
-    longest = int(whole.count.max()) if len(rays) else 0
+    longest = int(whole.step_count.max()) if len(rays) else 0
     steps = torch.arange(longest, device=jitter.device, dtype=rays.origins.dtype)
     rays_at_once = max(1, POINTS_AT_ONCE // max(longest, 1))
     found = []
@@ -77,7 +77,7 @@ def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Sam
         part = slice(first, first + rays_at_once)
         distance, length = Lattice(*(values[part] for values in whole)).at(steps)
         points = points_at(rays.origins[part, None], rays.directions[part, None], distance, marching)
-        ray, step = ((steps < whole.count[part]) & is_occupied(points, bricks.bits)).nonzero(as_tuple=True)
+        ray, step = ((steps < whole.step_count[part]) & is_occupied(points, bricks.bits)).nonzero(as_tuple=True)
         travel = steps[step] * marching.step
         found.append((ray + first, points[ray, step], distance[ray, step], length[ray, step], travel))
     ray, *values = (torch.cat(parts) for parts in zip(*found, strict=True))
