@@ -1,10 +1,16 @@
 import contextlib
 import io
+import signal
 
 import pytest
 import torch
 
 from nerfcli.data.synthetic import write_scene
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

@@ -116,7 +116,7 @@ def page(browser, run):
 
 
 def frame_of(cli, run, path, folder, *options):
-    status, _, errors = cli("export", "video", run, "--path", path, "--out", folder, "--resolution", 64, *options)
+    status, _, errors = cli("export", "video", run, "--path", path, "--out", folder, *options)
     assert status == 0, errors
     image = Image.open(max(folder.iterdir()))
     return np.asarray(image.resize((32, 48), Image.Resampling.BOX)).astype(int)
@@ -134,7 +134,8 @@ def test_a_drag_changes_the_picture_and_a_saved_path_renders_what_the_page_shows
     page.get_by_role("button", name="Save path").click()
     expect(page.get_by_role("status")).to_contain_text(f"Saved {run / 'paths' / 'path.json'}")
 
-    rendered = frame_of(cli, run, run / "paths/path.json", tmp_path, "--frames", 2)
+    width = round(page.locator("canvas").first.bounding_box()["width"])  # so that both pictures shrink alike
+    rendered = frame_of(cli, run, run / "paths/path.json", tmp_path, "--frames", 2, "--resolution", width)
     assert differs_from(before)(rendered)
     until(page, lambda picture: np.abs(picture - rendered).mean() < 2)
 
