@@ -136,12 +136,14 @@ def photographs(name: str, seconds: int, least: float, aim: float, bench: Bench)
 
 def same_work(bench: Bench, run: str, *flags: object, **environment: str) -> float:
     """Million samples a second. With steps as the budget, the model and the batches do not depend on the speed."""
-    budget = ("--max-steps", 1500, "--train.batch-samples", 32768)
+    budget = ("--max-steps", 800, "--train.batch-samples", 49152)
     return bench.train(run, bench.lego, *budget, *flags, **environment)["samples_per_second"] / 1e6
 
 
 def threads(bench: Bench) -> Iterator[Figure]:
-    one, two = (same_work(bench, f"threads-{count}", OMP_NUM_THREADS=count) for count in "12")
+    """The best of three turns each, since a shared machine's speed drifts by more than the margin."""
+    turns = [[same_work(bench, f"threads-{n}-{turn}", OMP_NUM_THREADS=n) for n in "12"] for turn in range(3)]
+    one, two = map(max, zip(*turns, strict=True))
     yield Figure("One thread: million samples a second", one)
     yield Figure("Two threads over one", two / one, least=1.7, aim=1.95)
 

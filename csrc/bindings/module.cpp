@@ -1,6 +1,7 @@
 // One Python module for each instruction set. Python allocates every output, and no array is ever converted: a write
 // to a converted copy would be lost.
 #include "../cpu/adam.h"
+#include "../cpu/pixel_loss.h"
 #include "arguments.h"
 #include "processor.h"
 
@@ -69,6 +70,15 @@ void bind_stages(nb::module_& module) {
         require(*first == 0 && std::is_sorted(first, first + marching.count + 1), "the offsets must rise from 0");
         write_samples(threads, marching, first, {rows_of(ray, count), rows_of(points, count), rows_of(distance, count), rows_of(length, count), rows_of(travel, count)});
     }, exact("threads"), exact("marching"), exact("offsets"), exact("ray"), exact("points"), exact("distance"), exact("length"), exact("travel"), Unlocked());
+
+    using Colors = const Array<const float, -1, 3>&;
+    using Values = Array<const float, -1>;
+    module.def("pixel_loss", [](Colors color, const Values& opacity, Colors target, const optional<Values>& alpha, Colors background, const Values& weight,
+                                const Array<float, -1>& squared_error, const Array<float, -1, 3>& by_color, const Array<float, -1>& by_opacity) {
+        const int64_t count = color.shape(0);
+        pixel_loss(color.data(), rows_of(opacity, count), {rows_of(target, count), rows_of(alpha, count), rows_of(background, count), rows_of(weight, count)}, count,
+                   {rows_of(squared_error, count), rows_of(by_color, count), rows_of(by_opacity, count)});
+    }, exact("color"), exact("opacity"), exact("target"), exact_or_none("alpha"), exact("background"), exact("weight"), exact("squared_error"), exact("by_color"), exact("by_opacity"));
 
     module.def("adam_step", [](const Threads& threads, const Flat& values, const Flat& gradient, const Flat& mean, const Flat& square,
                                float rate, float mean_decay, float square_decay, float square_scale, float epsilon) {

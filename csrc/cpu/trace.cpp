@@ -5,7 +5,13 @@
 namespace nerf {
 namespace {
 
-constexpr int CHUNKS_FOR_A_THREAD = 12, FEWEST_RAYS_IN_A_CHUNK = 32, MOST_RAYS_IN_A_RENDERED_CHUNK = 1024;
+constexpr int CHUNKS_FOR_A_THREAD = 8, RAYS_IN_A_RENDERED_CHUNK = 1024;
+
+// Chunks get smaller towards the end, so that the threads finish together.
+int64_t first_ray(int64_t chunk, int64_t chunks, int64_t rays) {
+    const double left = double(chunks - chunk) / double(chunks);
+    return rays - int64_t(double(rays) * left * left);
+}
 
 // Gathers samples until there is a block of them, then shades it and adds the colours to their rays.
 class Shader {
@@ -96,24 +102,24 @@ Blend thin(const Packet& packet, const Packet::Ray& ray, const Marching& marchin
 
 SampleCounts trace(const Threads& threads, const Field& field, const Marching& marching, const Shading& shading,
                    const RayValues<float>& out, float* surface, Tape* tape) {
-    int64_t size = most<int64_t>(FEWEST_RAYS_IN_A_CHUNK, marching.count / (threads.count * CHUNKS_FOR_A_THREAD) + 1);
+    int64_t chunks = threads.count * CHUNKS_FOR_A_THREAD;
     if (tape) {
-        tape->chunks.resize(threads.count * CHUNKS_FOR_A_THREAD);
-        for (Chunk& chunk : tape->chunks) chunk.samples.clear();
+        tape->chunks.resize(chunks);
         tape->rays = marching.count;
         tape->field_rows = field.rows();
         tape->field_features = field.feature_count();
     } else {
-        size = least<int64_t>(size, MOST_RAYS_IN_A_RENDERED_CHUNK);
+        chunks = most(chunks, marching.count / RAYS_IN_A_RENDERED_CHUNK);
     }
     std::atomic<int64_t> shaded{0}, evaluated{0};
-    threads.run_in_parts(marching.count, size, [&](int64_t first, int64_t end) {
+    threads.run(chunks, [&](int64_t chunk) {
+        const int64_t first = first_ray(chunk, chunks, marching.count), end = first_ray(chunk + 1, chunks, marching.count);
         thread_local Packet threads_packet;
         thread_local Chunk unrecorded;
         Packet& packet = threads_packet;
         std::fill(out.color + 3 * first, out.color + 3 * end, 0.f);
         for (float* values : {out.opacity, out.depth, out.distortion, surface}) std::fill(values + first, values + end, 0.f);
-        Shader shader(field, tape ? tape->chunks[first / size] : unrecorded, tape, out.color);
+        Shader shader(field, tape ? tape->chunks[chunk] : unrecorded, tape, out.color);
         for (int64_t next = first; next < end;) {
             packet.march(field, marching, -logf(shading.stop_transmittance), next, end);
             evaluated += packet.evaluated;

@@ -116,6 +116,13 @@ def occupancy(brick_corners: Op, pack_bricks: Op, device: torch.device) -> list[
     ]
 
 
+def pixel_loss(op: Op, device: torch.device) -> list[Agreement]:
+    def outputs(op: Op, device: torch.device) -> list[Tensor]:
+        return [it for transparent in (False, True) for it in op(*moved(examples.to_score(201, transparent), device))]
+
+    return [_compared("pixel_loss", device, outputs, op, reference.pixel_loss)]
+
+
 def adam_step(op: Op, device: torch.device) -> list[Agreement]:
     def outputs(op: Op, device: torch.device) -> list[Tensor]:
         values, gradient, mean, square = moved(examples.to_step(301, 3), device)
@@ -134,5 +141,6 @@ def everything(kernels: ModuleType, device: torch.device, level_dim: int) -> lis
         *thin(kernels.thin, device),
         *composite(kernels.composite, device),
         *occupancy(kernels.brick_corners, kernels.pack_bricks, device),
+        *pixel_loss(kernels.pixel_loss, device),
         *adam_step(kernels.adam_step, device),
     ]

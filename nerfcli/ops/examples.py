@@ -13,7 +13,7 @@ from torch import Tensor
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
 from nerfcli.ops.grid_layout import GridLayout, lay_out
-from nerfcli.ops.structures import BRICK, AdamStep, Bricks, Marching, Samples
+from nerfcli.ops.structures import BRICK, AdamStep, Bricks, Marching, PixelTargets, Samples
 
 ADAM = AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15)
 NUDGE = 2e-3  # of a step or of the gap between marks: far more than rounding moves either
@@ -105,6 +105,12 @@ def to_thin(marching: Marching, rays: int = 201) -> tuple[Samples, Tensor, March
 def to_composite(rays: int = 201) -> tuple[Tensor, Tensor, Samples]:
     samples, thickness = _packed(_ragged_counts(rays))
     return thickness, uniform(len(thickness), 3, seed=7), samples
+
+
+def to_score(rays: int, transparent: bool) -> tuple[Tensor, Tensor, PixelTargets]:
+    color, photographed, background = (uniform(rays, 3, high=0.5, seed=seed) for seed in range(3))
+    opacity, alpha, weight = (uniform(rays, low=0.01, seed=seed) for seed in range(3, 6))
+    return color, opacity, PixelTargets(photographed, alpha if transparent else None, background, weight)
 
 
 def to_step(*shape: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -47,6 +47,19 @@ class Composite(NamedTuple):
     evaluated: int  # samples that got a density
 
 
+class PixelTargets(NamedTuple):
+    color: Tensor  # [R, 3], premultiplied by alpha
+    alpha: Tensor | None  # [R], where the photographs have it
+    background: Tensor  # [R, 3]: random, so that only an opaque surface can explain an opaque pixel
+    weight: Tensor  # [R], summing to about 1; 0 for an ignored pixel
+
+
+class PixelLoss(NamedTuple):
+    squared_error: Tensor  # [R], the mean over the channels
+    by_color: Tensor  # [R, 3]
+    by_opacity: Tensor  # [R]
+
+
 @dataclass(frozen=True)
 class FieldWeights:
     """The standard field, as the fused ops see it. A network is its [inputs, outputs] matrices, flattened in order."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
+from nerfcli.ops.structures import PixelTargets
 from nerfcli.pipeline import Pipeline
 from nerfcli.sampling.pixels import PixelBatch
 from nerfcli.training.free_space import FreeSpace
@@ -19,10 +20,7 @@ class Batch:
 
     camera: Tensor  # [G]: the rays come in equal groups, one for each of these
     rays: Rays
-    background: Tensor  # [R, 3]: random, so that only an opaque surface can explain an opaque pixel
-    target: Tensor  # [R, 3], over that background
-    weight: Tensor  # [R, 1], summing to about 1; 0 for an ignored pixel
-    alpha: Tensor | None  # [R], where the photographs have it
+    targets: PixelTargets
     distance: Tensor | None  # [R] along the ray, from a depth image; 0 where unknown
     empty_rays: Rays | None  # further rays, which should meet nothing
     jitter: Tensor  # [R + empty rays, 2]
@@ -51,11 +49,9 @@ def make_batches(
     background = words.view(torch.uint8)[:, :3].float().div_(255).view(*drawn.x.shape, 3)
     words = torch.empty(steps, count + empty_count, 1, dtype=torch.int32).random_(generator=generator).to(device)
     jitter = (words.view(torch.int16) & 0x7FFF).float().div_(0x8000)
-    target = pixels.color.to(device)
-    if pixels.alpha is not None:
-        target = torch.addcmul(target, 1 - pixels.alpha.to(device)[..., None], background)
     weight = drawn.weight / count if pixels.used is None else drawn.weight * pixels.used / count
     nothing = (None,) * steps
+    alpha = nothing if pixels.alpha is None else by_step(pixels.alpha)
     distance = nothing if pixels.depth is None else by_step(_distances(pipeline, drawn, rays, pixels.depth))
     empty_rays: tuple[Rays | None, ...] = nothing
     if free_space:
@@ -69,10 +65,7 @@ def make_batches(
             Batch,
             by_step(drawn.camera),
             map(Rays, by_step(rays.origins, 3), by_step(rays.directions, 3)),
-            by_step(background, 3),
-            by_step(target, 3),
-            by_step(weight, 1),
-            nothing if pixels.alpha is None else by_step(pixels.alpha),
+            map(PixelTargets, by_step(pixels.color, 3), alpha, by_step(background, 3), by_step(weight)),
             distance,
             empty_rays,
             jitter.unbind(),

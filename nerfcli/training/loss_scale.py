@@ -1,10 +1,25 @@
 """Keeps gradients within half precision's range. It all happens on the device, so nothing is read back."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 FIRST_SCALE, LEAST_SCALE, MOST_SCALE = 2.0**16, 1.0, 2.0**24
 STEPS_BEFORE_DOUBLING = 500
+
+
+class _Loss(torch.autograd.Function):
+    """A scalar with the given gradients. Passing them to `backward` would import sympy, which takes half a second."""
+
+    @staticmethod
+    def forward(ctx: Any, by_outputs: tuple[Tensor, ...], *outputs: Tensor) -> Tensor:
+        ctx.by_outputs = by_outputs
+        return outputs[0].new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.by_outputs
 
 
 class LossScale:
@@ -15,8 +30,10 @@ class LossScale:
         self.scale = torch.full((), FIRST_SCALE, device=device)
         self._steps = 0
 
-    def backward(self, loss: Tensor) -> None:
-        loss.backward(self.scale if self.enabled else None)
+    def backward(self, gradients: list[tuple[Tensor, Tensor]]) -> None:
+        """Takes outputs, each with the loss's gradient against it."""
+        outputs, by_outputs = zip(*gradients, strict=True)
+        _Loss.apply(tuple(by * self.scale for by in by_outputs) if self.enabled else by_outputs, *outputs).backward()
 
     def unscale_(self, gradients: list[Tensor]) -> None:
         """After an overflow, halve the scale and make every gradient zero, which SparseAdam takes as no step.

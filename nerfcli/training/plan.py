@@ -61,12 +61,12 @@ def resolve(config: Config, capture: Capture, dataset: Dataset, device: torch.de
         render=_filled(
             config.render,
             steps=steps if is_object else round(steps * 1.5),
-            occupancy_resolution=scaled(192, 1.3, 64, 256, 64),
+            occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(192, 1.3, 64, 256, 64),
             background=1.0 if dataset.transparent else 0.5,
         ),
         train=_filled(
             config.train,
-            batch_samples=scaled(1 << 15, 2, least_batch, 1 << 18, 1024),
+            batch_samples=scaled(3 << 14 if is_object else 1 << 15, 2, least_batch, 1 << 18, 1024),
             distortion_weight=0.0 if dataset.transparent else 0.01,
             near_damping=0.0 if dataset.transparent else 1.0,
         ),

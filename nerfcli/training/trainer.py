@@ -15,6 +15,7 @@ from nerfcli.errors import NerfError, UserError
 from nerfcli.fields.grid_encoder import GridEncoder
 from nerfcli.fields.grid_field import GridField
 from nerfcli.geometry.rays import Rays
+from nerfcli.ops.backends import kernels_for
 from nerfcli.ops.structures import Marching
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering.precision import autocast, uses_half
@@ -24,12 +25,12 @@ from nerfcli.training.batches import Batch, make_batches
 from nerfcli.training.corrections import Corrections
 from nerfcli.training.free_space import FreeSpace
 from nerfcli.training.loss_scale import LossScale
-from nerfcli.training.losses import batch_loss
+from nerfcli.training.losses import loss_gradients
 from nerfcli.training.optimizer import SparseAdam
 from nerfcli.training.pruning import Pruning
 from nerfcli.training.ranks import Ranks
 
-MOST_STEPS_IN_A_ROUND = 16
+MOST_STEPS_IN_A_ROUND = 32
 SAMPLES_IN_A_ROUND, SAMPLES_IN_A_SLOW_ROUND = 1 << 20, 1 << 15
 FEWEST_RAYS = 64
 GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 2e-4
@@ -41,8 +42,8 @@ class Progress:
     step: int
     seconds: float
     fraction: float  # of the budget
-    loss: float
-    psnr: float  # on the last round's training pixels
+    loss: float  # the mean squared error of the last round's training pixels
+    psnr: float  # of the same
     samples_per_second: float
     rays_per_step: int
     finished: bool
@@ -140,7 +141,7 @@ class Trainer:
             rays = max(FEWEST_RAYS, round(stage.batch_samples * min(self.rays_per_sample, 2) / self.ranks.count))
             began = self.seconds
             totals = self._round(stage, steps, rays)
-            self.seconds, loss, error, cast, shaded, evaluated, opacity = self._agreed(
+            self.seconds, loss, cast, shaded, evaluated, opacity = self._agreed(
                 [time.perf_counter() - self.started, *totals]
             )
             if not math.isfinite(loss):
@@ -162,7 +163,7 @@ class Trainer:
                 seconds=self.seconds,
                 fraction=fraction,
                 loss=loss,
-                psnr=-10 * math.log10(max(error, 1e-10)),
+                psnr=-10 * math.log10(max(loss, 1e-10)),
                 samples_per_second=shaded * self.ranks.count / max(seconds_per_step * steps, 1e-9),
                 rays_per_step=round(cast * self.ranks.count / steps),
                 finished=self.finished,
@@ -186,7 +187,7 @@ class Trainer:
             field.active_levels = math.ceil(count * field.encoder.num_levels / self.config.field.num_levels)
 
     def _round(self, stage: schedule.Stage, steps: int, rays: int) -> list[float]:
-        """Mean loss and squared error; counts of rays, shaded and evaluated samples; the last step's opacity."""
+        """The mean squared error; counts of rays, shaded and evaluated samples; the last step's opacity."""
         train, final = self.config.train, self.pipeline.renderer.marching
         self.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
         self._use_levels(stage.active_levels)
@@ -196,18 +197,17 @@ class Trainer:
         with torch.enable_grad():
             batches = make_batches(self.pipeline, drawn, steps, self.free_space, self.generator)
             results = [self._step(batch, marching) for batch in batches]
-        losses, errors, shaded, evaluated, opacities = zip(*results, strict=True)
+        errors, shaded, evaluated, opacities = zip(*results, strict=True)
         self.corrections.settle(self.pipeline.cameras, train.refine_poses)
-        squared = (torch.cat(errors).square_() @ errors[0].new_full((3,), 1 / 3)).cpu().view_as(drawn.weight)
+        squared = torch.cat(errors).cpu().view_as(drawn.weight)
         if drawn.pixels.used is not None:
             squared *= drawn.pixels.used
         if train.error_sampling:
             self.sampler.report(drawn, squared)
         error = float(torch.dot(squared.flatten(), drawn.weight.flatten())) / squared.numel()
-        counts = [squared.numel(), sum(shaded), sum(evaluated)]
-        return [float(torch.stack(losses).mean()), error, *counts, float(opacities[-1].sum())]
+        return [error, squared.numel(), sum(shaded), sum(evaluated), float(opacities[-1].sum())]
 
-    def _step(self, batch: Batch, marching: Marching) -> tuple[Tensor, Tensor, int, int, Tensor]:
+    def _step(self, batch: Batch, marching: Marching) -> tuple[Tensor, int, int, Tensor]:
         train, rays, count = self.config.train, batch.rays, len(batch.rays)
         if train.refine_poses and self.step >= STEPS_BEFORE_REFINING_POSES:
             rays = self.corrections.moved(rays, batch.camera)
@@ -218,14 +218,17 @@ class Trainer:
             )
         with autocast(self.pipeline.renderer, self.pipeline.field):
             rendered = self.pipeline.renderer(self.pipeline.field, rays, batch.jitter, marching)
-        color = rendered.color if empty is None else rendered.color[:count]
+        color, opacity = rendered.color, rendered.opacity.detach()
+        if empty is not None:
+            color, opacity = color[:count], opacity[:count]
         if train.appearance:
             color = self.corrections.exposed(color, batch.camera)
-        loss, error = batch_loss(rendered, color, batch, train, schedule.distortion_share(self.step))
-        self.loss_scale.backward(loss)
+        pixels = kernels_for(color, self.pipeline.renderer.backend).pixel_loss(color, opacity, batch.targets)
+        share = schedule.distortion_share(self.step)
+        self.loss_scale.backward(loss_gradients(rendered, color, pixels, batch, train, share))
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)
         self.loss_scale.unscale_(self.optimizer.gradients())
         self.optimizer.step(self.step + 1, schedule.rate_factor(self.step, self._fraction()))
         self.step += 1
-        return loss.detach(), error, rendered.shaded, rendered.evaluated, rendered.opacity.detach()
+        return pixels.squared_error, rendered.shaded, rendered.evaluated, opacity

@@ -2,7 +2,7 @@
 
 from nerfcli.ops.cpu.fused import dense_corners, trace
 from nerfcli.ops.cpu.modules import describe, instruction_sets, obstacle, using
-from nerfcli.ops.cpu.stages import adam_step, encode, march
+from nerfcli.ops.cpu.stages import adam_step, encode, march, pixel_loss
 from nerfcli.ops.reference import brick_corners, composite, pack_bricks, thin
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "march",
     "obstacle",
     "pack_bricks",
+    "pixel_loss",
     "thin",
     "trace",
     "using",

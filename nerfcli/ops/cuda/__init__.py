@@ -6,7 +6,19 @@ from nerfcli.ops.cuda.encoder import encode
 from nerfcli.ops.cuda.installation import describe, obstacle
 from nerfcli.ops.cuda.occupancy import brick_corners, pack_bricks
 from nerfcli.ops.cuda.sampling import march, thin
+from nerfcli.ops.reference import pixel_loss
 
 PREFERS_HALF = True  # tensor cores and paired atomics
 
-__all__ = ["adam_step", "brick_corners", "composite", "describe", "encode", "march", "obstacle", "pack_bricks", "thin"]
+__all__ = [
+    "adam_step",
+    "brick_corners",
+    "composite",
+    "describe",
+    "encode",
+    "march",
+    "obstacle",
+    "pack_bricks",
+    "pixel_loss",
+    "thin",
+]

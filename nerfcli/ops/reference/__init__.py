@@ -5,5 +5,6 @@ from nerfcli.ops.reference.compositing import composite, thin
 from nerfcli.ops.reference.encoder import encode
 from nerfcli.ops.reference.marching import march
 from nerfcli.ops.reference.occupancy import brick_corners, pack_bricks
+from nerfcli.ops.reference.pixel_loss import pixel_loss
 
-__all__ = ["adam_step", "brick_corners", "composite", "encode", "march", "pack_bricks", "thin"]
+__all__ = ["adam_step", "brick_corners", "composite", "encode", "march", "pack_bricks", "pixel_loss", "thin"]

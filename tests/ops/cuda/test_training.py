@@ -185,7 +185,7 @@ def test_unscaled_gradients_are_the_true_ones_and_the_scale_grows_while_they_are
     scale, weight = loss_scale.LossScale(torch.device("cpu"), enabled=True), torch.ones(2, requires_grad=True)
     for _ in range(loss_scale.STEPS_BEFORE_DOUBLING):
         weight.grad = None
-        scale.backward(weight.half().float() @ torch.tensor([2.0**-30, -0.25]))
+        scale.backward([(weight.half().float(), torch.tensor([2.0**-30, -0.25]))])
         scale.unscale_([weight.grad])
         assert weight.grad.tolist() == [2.0**-30, -0.25]
     assert scale.scale == 2 * loss_scale.FIRST_SCALE
