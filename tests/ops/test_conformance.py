@@ -92,6 +92,10 @@ def stepped(backend, *arguments, arrange=torch.clone):
     return tensors
 
 
+def scored(backend, *arguments, arrange=torch.clone):
+    return backend.ops.pixel_loss(*placed(backend, arguments, arrange))
+
+
 def packed(backend, density, arrange=torch.clone):
     return [backend.ops.pack_bricks(*placed(backend, (density,), arrange), 0.5)]
 
@@ -340,8 +344,7 @@ def test_adam_step_leaves_untouched_entries_bit_for_bit_and_clears_the_gradient(
 @pytest.mark.parametrize("count", RAGGED)
 @pytest.mark.parametrize("transparent", [False, True])
 def test_pixel_loss_agrees(backend, count, transparent):
-    arguments = examples.to_score(count, transparent)
-    assert_conforms(backend, lambda on, *placed: on.ops.pixel_loss(*placed), *arguments, arrange=strided)
+    assert_conforms(backend, scored, *examples.to_score(count, transparent), arrange=strided)
 
 
 def test_pixel_loss_is_the_gradient_of_a_huber_loss_and_of_the_silhouettes_shortfall():
