@@ -165,7 +165,7 @@ class RenderConfig(Section):
     """A cell is empty if one step's optical depth is below this at all its corners."""
     stop_transmittance: Annotated[float, Between(1e-6, 0.5)] = 2e-3
     """A ray ends when less than this share of its light gets through."""
-    shaded_samples: Annotated[int, Between(0, 1024)] = 32
+    shaded_samples: Annotated[int, Between(0, 1024)] | None = None
     """The most samples of a ray that get a colour; faint ones merge into their neighbours. 0 shades all."""
     background: Share | None = None
     """The grey behind the scene: 1, white, when the photographs are transparent, and otherwise 0.5."""
@@ -178,7 +178,7 @@ class TrainConfig(Section):
     prefix = "train."
     batch_samples: Annotated[int, Between(256, 1 << 24)] | None = None
     """Shaded samples in a step, over all ranks. The number of rays follows."""
-    learning_rate: Rate = 2e-2
+    learning_rate: Rate = 4e-2
     """Adam's peak rate for the grid's table."""
     network_learning_rate: Rate = 5e-3
     """Adam's peak rate for the networks, and for all of a custom field but its grid encoders."""

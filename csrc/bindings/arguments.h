@@ -30,7 +30,9 @@ auto* rows_of(const Given& array, int64_t rows) {
 }
 
 template <class Given>
-auto* rows_of(const std::optional<Given>& array, int64_t rows) { return array ? rows_of(*array, rows) : nullptr; }
+auto* rows_of(const std::optional<Given>& array, int64_t rows) {
+    return array ? rows_of(*array, rows) : nullptr;
+}
 
 // These keep their arrays alive.
 struct GridArguments {
@@ -39,11 +41,17 @@ struct GridArguments {
     Grid grid;
 
     GridArguments(decltype(levels) of, decltype(table) in, int input_dim, float shift, bool smooth)
-        : levels(of), table(in), grid{reinterpret_cast<const Level*>(of.data()), int(of.shape(0)), input_dim,
-                                      int(in.shape(1)), shift, smooth, in.data()} {
+        : levels(of), table(in), grid{reinterpret_cast<const Level*>(of.data()),
+                                      int(of.shape(0)),
+                                      input_dim,
+                                      int(in.shape(1)),
+                                      shift,
+                                      smooth,
+                                      in.data()} {
         const size_t level_dim = table.shape(1);
         require(input_dim >= 2 && input_dim <= 5, "the points must have 2 to 5 coordinates");
-        require(level_dim == 1 || level_dim == 2 || level_dim == 4 || level_dim == 8, "a row must have 1, 2, 4 or 8 features");
+        require(level_dim == 1 || level_dim == 2 || level_dim == 4 || level_dim == 8,
+                "a row must have 1, 2, 4 or 8 features");
         require(levels.shape(0) >= 1 && levels.shape(0) <= 1024, "the grid must have 1 to 1024 levels");
         require(table.size() <= INT_MAX, "the table is too large");
         for (int number = 0; number < grid.level_count; ++number) {
@@ -56,7 +64,8 @@ struct GridArguments {
     }
 
     float* gradient(const std::optional<Array<float, -1, -1>>& by_table) const {
-        require(!by_table || by_table->shape(1) == table.shape(1), "the table's gradient has another shape than the table");
+        require(!by_table || by_table->shape(1) == table.shape(1),
+                "the table's gradient has another shape than the table");
         return rows_of(by_table, table.shape(0));
     }
 };
@@ -65,7 +74,8 @@ inline Network checked_network(const Array<const float, -1>& weights, const std:
     require(widths.size() >= 2 && widths.size() <= 16, "a network must have 1 to 15 layers");
     int64_t count = 0;
     for (size_t layer = 0; layer < widths.size(); ++layer) {
-        require(widths[layer] > 0 && widths[layer] <= MOST_WIDTH && widths[layer] % 16 == 0, "a layer's width must be a multiple of 16, up to 256");
+        require(widths[layer] > 0 && widths[layer] <= MOST_WIDTH && widths[layer] % 16 == 0,
+                "a layer's width must be a multiple of 16, up to 256");
         if (layer) count += widths[layer - 1] * widths[layer];
     }
     return {rows_of(weights, count), widths, outputs};
@@ -77,9 +87,12 @@ struct FieldArguments {
 
     FieldArguments(const GridArguments& of, Array<const float, -1> density, const std::vector<int>& density_widths,
                    Array<const float, -1> color, const std::vector<int>& color_widths)
-        : grid(of), field{of.grid, checked_network(density, density_widths, GEOMETRY), checked_network(color, color_widths, COLOR_ROWS)} {
-        require(of.grid.input_dim == 3 && of.grid.features() <= density_widths.front() && density_widths.back() == GEOMETRY &&
-                    color_widths.front() == GEOMETRY + HARMONICS, "the networks do not fit the grid or each other");
+        : grid(of),
+          field{of.grid, checked_network(density, density_widths, GEOMETRY),
+                checked_network(color, color_widths, COLOR_ROWS)} {
+        require(of.grid.input_dim == 3 && of.grid.features() <= density_widths.front() &&
+                    density_widths.back() == GEOMETRY && color_widths.front() == GEOMETRY + HARMONICS,
+                "the networks do not fit the grid or each other");
     }
 };
 
@@ -102,9 +115,17 @@ struct MarchingArguments {
         require(side >= 1 && side <= 256, "the occupancy grid must have 1 to 256 bricks along a side");
         require(step >= 1e-4f && step <= 4.f, "the step must be from 0.0001 to 4");
         require(count <= INT_MAX, "there are too many rays");
-        const Bricks bricks{reinterpret_cast<const unsigned long long*>(bits.data()), clearance.data(), bounds.data(), int(side)};
-        return {origins.data(), rows_of(directions, count), rows_of(nearest, count), rows_of(furthest, count),
-                rows_of(jitter, count), count, bricks, step, contracted};
+        const Bricks bricks{reinterpret_cast<const unsigned long long*>(bits.data()), clearance.data(), bounds.data(),
+                            int(side)};
+        return {origins.data(),
+                rows_of(directions, count),
+                rows_of(nearest, count),
+                rows_of(furthest, count),
+                rows_of(jitter, count),
+                count,
+                bricks,
+                step,
+                contracted};
     }
 };
 

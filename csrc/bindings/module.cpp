@@ -42,92 +42,141 @@ void bind_arguments(nb::module_& module) {
 }
 
 void bind_stages(nb::module_& module) {
-    module.def("encode", [](const Threads& threads, const GridArguments& grid, const Array<const float, -1, -1>& points,
-                            const Array<float, -1, -1>& features) {
-        check_encoding(grid.grid, points.shape(1), features.shape(1));
-        encode(threads, grid.grid, points.data(), points.shape(0), rows_of(features, points.shape(0)));
-    }, exact("threads"), exact("grid"), exact("points"), exact("features"), Unlocked());
+    module.def(
+        "encode",
+        [](const Threads& threads, const GridArguments& grid, const Array<const float, -1, -1>& points,
+           const Array<float, -1, -1>& features) {
+            check_encoding(grid.grid, points.shape(1), features.shape(1));
+            encode(threads, grid.grid, points.data(), points.shape(0), rows_of(features, points.shape(0)));
+        },
+        exact("threads"), exact("grid"), exact("points"), exact("features"), Unlocked());
 
-    module.def("encode_backward", [](const Threads& threads, const GridArguments& grid, const Array<const float, -1, -1>& points,
-                                     const Array<const float, -1, -1>& by_features, const optional<Array<float, -1, -1>>& by_points,
-                                     const optional<Array<float, -1, -1>>& by_table) {
-        const int64_t count = points.shape(0);
-        check_encoding(grid.grid, points.shape(1), by_features.shape(1));
-        if (by_points) check_encoding(grid.grid, by_points->shape(1), by_features.shape(1));
-        encode_backward(threads, grid.grid, points.data(), count, rows_of(by_features, count), rows_of(by_points, count), grid.gradient(by_table));
-    }, exact("threads"), exact("grid"), exact("points"), exact("by_features"), exact_or_none("by_points"), exact_or_none("by_table"), Unlocked());
+    module.def(
+        "encode_backward",
+        [](const Threads& threads, const GridArguments& grid, const Array<const float, -1, -1>& points,
+           const Array<const float, -1, -1>& by_features, const optional<Array<float, -1, -1>>& by_points,
+           const optional<Array<float, -1, -1>>& by_table) {
+            const int64_t count = points.shape(0);
+            check_encoding(grid.grid, points.shape(1), by_features.shape(1));
+            if (by_points) check_encoding(grid.grid, by_points->shape(1), by_features.shape(1));
+            encode_backward(threads, grid.grid, points.data(), count, rows_of(by_features, count),
+                            rows_of(by_points, count), grid.gradient(by_table));
+        },
+        exact("threads"), exact("grid"), exact("points"), exact("by_features"), exact_or_none("by_points"),
+        exact_or_none("by_table"), Unlocked());
 
-    module.def("count_samples", [](const Threads& threads, const MarchingArguments& rays, const Array<int64_t, -1>& counts) {
-        const Marching marching = rays.checked();
-        count_samples(threads, marching, rows_of(counts, marching.count));
-    }, exact("threads"), exact("marching"), exact("counts"), Unlocked());
+    module.def(
+        "count_samples",
+        [](const Threads& threads, const MarchingArguments& rays, const Array<int64_t, -1>& counts) {
+            const Marching marching = rays.checked();
+            count_samples(threads, marching, rows_of(counts, marching.count));
+        },
+        exact("threads"), exact("marching"), exact("counts"), Unlocked());
 
-    module.def("write_samples", [](const Threads& threads, const MarchingArguments& rays, const Array<const int64_t, -1>& offsets,
-                                   const Array<int64_t, -1>& ray, const Array<float, -1, 3>& points, const Array<float, -1>& distance,
-                                   const Array<float, -1>& length, const Array<float, -1>& travel) {
-        const Marching marching = rays.checked();
-        const int64_t *first = rows_of(offsets, marching.count + 1), count = first[marching.count];
-        require(*first == 0 && std::is_sorted(first, first + marching.count + 1), "the offsets must rise from 0");
-        write_samples(threads, marching, first, {rows_of(ray, count), rows_of(points, count), rows_of(distance, count), rows_of(length, count), rows_of(travel, count)});
-    }, exact("threads"), exact("marching"), exact("offsets"), exact("ray"), exact("points"), exact("distance"), exact("length"), exact("travel"), Unlocked());
+    module.def(
+        "write_samples",
+        [](const Threads& threads, const MarchingArguments& rays, const Array<const int64_t, -1>& offsets,
+           const Array<int64_t, -1>& ray, const Array<float, -1, 3>& points, const Array<float, -1>& distance,
+           const Array<float, -1>& length, const Array<float, -1>& travel) {
+            const Marching marching = rays.checked();
+            const int64_t *first = rows_of(offsets, marching.count + 1), count = first[marching.count];
+            require(*first == 0 && std::is_sorted(first, first + marching.count + 1), "the offsets must rise from 0");
+            write_samples(threads, marching, first,
+                          {rows_of(ray, count), rows_of(points, count), rows_of(distance, count),
+                           rows_of(length, count), rows_of(travel, count)});
+        },
+        exact("threads"), exact("marching"), exact("offsets"), exact("ray"), exact("points"), exact("distance"),
+        exact("length"), exact("travel"), Unlocked());
 
     using Colors = const Array<const float, -1, 3>&;
     using Values = Array<const float, -1>;
-    module.def("pixel_loss", [](Colors color, const Values& opacity, Colors target, const optional<Values>& alpha, Colors background, const Values& weight,
-                                const Array<float, -1>& squared_error, const Array<float, -1, 3>& by_color, const Array<float, -1>& by_opacity) {
-        const int64_t count = color.shape(0);
-        pixel_loss(color.data(), rows_of(opacity, count), {rows_of(target, count), rows_of(alpha, count), rows_of(background, count), rows_of(weight, count)}, count,
-                   {rows_of(squared_error, count), rows_of(by_color, count), rows_of(by_opacity, count)});
-    }, exact("color"), exact("opacity"), exact("target"), exact_or_none("alpha"), exact("background"), exact("weight"), exact("squared_error"), exact("by_color"), exact("by_opacity"));
+    module.def(
+        "pixel_loss",
+        [](Colors color, const Values& opacity, Colors target, const optional<Values>& alpha, Colors background,
+           const Values& weight, const Array<float, -1>& squared_error, const Array<float, -1, 3>& by_color,
+           const Array<float, -1>& by_opacity) {
+            const int64_t count = color.shape(0);
+            pixel_loss(
+                color.data(), rows_of(opacity, count),
+                {rows_of(target, count), rows_of(alpha, count), rows_of(background, count), rows_of(weight, count)},
+                count, {rows_of(squared_error, count), rows_of(by_color, count), rows_of(by_opacity, count)});
+        },
+        exact("color"), exact("opacity"), exact("target"), exact_or_none("alpha"), exact("background"), exact("weight"),
+        exact("squared_error"), exact("by_color"), exact("by_opacity"));
 
-    module.def("adam_step", [](const Threads& threads, const Flat& values, const Flat& gradient, const Flat& mean, const Flat& square,
-                               float rate, float mean_decay, float square_decay, float square_scale, float epsilon) {
-        for (const Flat* other : {&gradient, &mean, &square}) require(other->size() == values.size(), "Adam's arrays differ in size");
-        adam_step(threads, {rate, mean_decay, square_decay, square_scale, epsilon}, values.data(), gradient.data(), mean.data(), square.data(), values.size());
-    }, exact("threads"), exact("values"), exact("gradient"), exact("mean"), exact("square"), nb::arg("rate"), nb::arg("mean_decay"),
-       nb::arg("square_decay"), nb::arg("square_scale"), nb::arg("epsilon"), Unlocked());
+    module.def(
+        "adam_step",
+        [](const Threads& threads, const Flat& values, const Flat& gradient, const Flat& mean, const Flat& square,
+           float rate, float mean_decay, float square_decay, float square_scale, float epsilon) {
+            for (const Flat* other : {&gradient, &mean, &square})
+                require(other->size() == values.size(), "Adam's arrays differ in size");
+            adam_step(threads, {rate, mean_decay, square_decay, square_scale, epsilon}, values.data(), gradient.data(),
+                      mean.data(), square.data(), values.size());
+        },
+        exact("threads"), exact("values"), exact("gradient"), exact("mean"), exact("square"), nb::arg("rate"),
+        nb::arg("mean_decay"), nb::arg("square_decay"), nb::arg("square_scale"), nb::arg("epsilon"), Unlocked());
 }
 
 void bind_fused(nb::module_& module) {
-    module.def("dense_corners", [](const Threads& threads, const FieldArguments& field, float threshold,
-                                   const Array<const int64_t, -1>& bricks, int side, const Array<int64_t, -1>& bits) {
-        const int64_t count = bricks.shape(0);
-        require(side >= 1 && side <= 256, "the occupancy grid must have 1 to 256 bricks along a side");
-        for (int64_t at = 0; at < count; ++at) require(bricks(at) >= 0 && bricks(at) < side * side * side, "a brick is outside the grid");
-        dense_corners(threads, field.field, threshold, bricks.data(), count, side, rows_of(bits, count));
-    }, exact("threads"), exact("field"), nb::arg("threshold"), exact("bricks"), exact("side"), exact("bits"), Unlocked());
+    module.def(
+        "dense_corners",
+        [](const Threads& threads, const FieldArguments& field, float threshold, const Array<const int64_t, -1>& bricks,
+           int side, const Array<int64_t, -1>& bits) {
+            const int64_t count = bricks.shape(0);
+            require(side >= 1 && side <= 256, "the occupancy grid must have 1 to 256 bricks along a side");
+            for (int64_t at = 0; at < count; ++at)
+                require(bricks(at) >= 0 && bricks(at) < side * side * side, "a brick is outside the grid");
+            dense_corners(threads, field.field, threshold, bricks.data(), count, side, rows_of(bits, count));
+        },
+        exact("threads"), exact("field"), nb::arg("threshold"), exact("bricks"), exact("side"), exact("bits"),
+        Unlocked());
 
     using Out = const Array<float, -1>&;
-    module.def("trace", [](const Threads& threads, const FieldArguments& field, const MarchingArguments& rays, float stop_transmittance,
-                           int shaded_samples, Tape* tape, const Array<float, -1, 3>& color, Out opacity, Out depth, Out distortion, Out surface) {
-        const Marching marching = rays.checked();
-        const int64_t count = marching.count;
-        require(shaded_samples >= 0, "shaded_samples must not be negative");
-        const SampleCounts counts = trace(threads, field.field, marching, {stop_transmittance, shaded_samples},
-                                          {rows_of(color, count), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)},
-                                          rows_of(surface, count), tape);
-        return std::pair(counts.shaded, counts.evaluated);
-    }, exact("threads"), exact("field"), exact("marching"), nb::arg("stop_transmittance"), exact("shaded_samples"), nb::arg("tape").none(),
-       exact("color"), exact("opacity"), exact("depth"), exact("distortion"), exact("surface"), Unlocked());
+    module.def(
+        "trace",
+        [](const Threads& threads, const FieldArguments& field, const MarchingArguments& rays, float stop_transmittance,
+           int shaded_samples, Tape* tape, const Array<float, -1, 3>& color, Out opacity, Out depth, Out distortion,
+           Out surface) {
+            const Marching marching = rays.checked();
+            const int64_t count = marching.count;
+            require(shaded_samples >= 0, "shaded_samples must not be negative");
+            const SampleCounts counts = trace(
+                threads, field.field, marching, {stop_transmittance, shaded_samples},
+                {rows_of(color, count), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)},
+                rows_of(surface, count), tape);
+            return std::pair(counts.shaded, counts.evaluated);
+        },
+        exact("threads"), exact("field"), exact("marching"), nb::arg("stop_transmittance"), exact("shaded_samples"),
+        nb::arg("tape").none(), exact("color"), exact("opacity"), exact("depth"), exact("distortion"), exact("surface"),
+        Unlocked());
 
     using By = const optional<Array<const float, -1>>&;
     using ByRays = const optional<Array<float, -1, 3>>&;
-    module.def("trace_backward", [](const Threads& threads, const FieldArguments& given, const MarchingArguments& rays, float damping_distance,
-                                    Tape& tape, const optional<Array<const float, -1, 3>>& by_color, By by_opacity, By by_depth, By by_distortion,
-                                    const optional<Array<float, -1, -1>>& by_table, Out by_density_network, Out by_color_network,
-                                    ByRays by_origins, ByRays by_directions) {
-        const Marching marching = rays.checked();
-        const Field& field = given.field;
-        const int64_t count = marching.count;
-        require(tape.rays == count && tape.field_rows == field.rows() && tape.field_features == field.feature_count(), "the tape is of another call");
-        require(by_origins.has_value() == by_directions.has_value(), "the rays' two gradients come together");
-        trace_backward(threads, field, marching, damping_distance, tape,
-                       {rows_of(by_color, count), rows_of(by_opacity, count), rows_of(by_depth, count), rows_of(by_distortion, count)},
-                       {given.grid.gradient(by_table), rows_of(by_density_network, field.density_network.weight_count()),
-                        rows_of(by_color_network, field.color_network.weight_count()), rows_of(by_origins, count), rows_of(by_directions, count)});
-    }, exact("threads"), exact("field"), exact("marching"), nb::arg("damping_distance"), exact("tape"), exact_or_none("by_color"),
-       exact_or_none("by_opacity"), exact_or_none("by_depth"), exact_or_none("by_distortion"), exact_or_none("by_table"),
-       exact("by_density_network"), exact("by_color_network"), exact_or_none("by_origins"), exact_or_none("by_directions"), Unlocked());
+    module.def(
+        "trace_backward",
+        [](const Threads& threads, const FieldArguments& given, const MarchingArguments& rays, float damping_distance,
+           Tape& tape, const optional<Array<const float, -1, 3>>& by_color, By by_opacity, By by_depth,
+           By by_distortion, const optional<Array<float, -1, -1>>& by_table, Out by_density_network,
+           Out by_color_network, ByRays by_origins, ByRays by_directions) {
+            const Marching marching = rays.checked();
+            const Field& field = given.field;
+            const int64_t count = marching.count;
+            require(
+                tape.rays == count && tape.field_rows == field.rows() && tape.field_features == field.feature_count(),
+                "the tape is of another call");
+            require(by_origins.has_value() == by_directions.has_value(), "the rays' two gradients come together");
+            trace_backward(
+                threads, field, marching, damping_distance, tape,
+                {rows_of(by_color, count), rows_of(by_opacity, count), rows_of(by_depth, count),
+                 rows_of(by_distortion, count)},
+                {given.grid.gradient(by_table), rows_of(by_density_network, field.density_network.weight_count()),
+                 rows_of(by_color_network, field.color_network.weight_count()), rows_of(by_origins, count),
+                 rows_of(by_directions, count)});
+        },
+        exact("threads"), exact("field"), exact("marching"), nb::arg("damping_distance"), exact("tape"),
+        exact_or_none("by_color"), exact_or_none("by_opacity"), exact_or_none("by_depth"),
+        exact_or_none("by_distortion"), exact_or_none("by_table"), exact("by_density_network"),
+        exact("by_color_network"), exact_or_none("by_origins"), exact_or_none("by_directions"), Unlocked());
 }
 
 }  // namespace

@@ -22,22 +22,34 @@ struct Lanes {
 };
 
 template <class T, class Scalar>
-SHARED T splat(Scalar value) { return value - T{}; }
+SHARED T splat(Scalar value) {
+    return value - T{};
+}
 
 // Both return `b` if `a` is NaN, so `clamp` never returns NaN, and its result is safe to index with.
 template <class T>
-SHARED T least(T a, T b) { return a < b ? a : b; }
+SHARED T least(T a, T b) {
+    return a < b ? a : b;
+}
 
 template <class T>
-SHARED T most(T a, T b) { return a > b ? a : b; }
+SHARED T most(T a, T b) {
+    return a > b ? a : b;
+}
 
 template <class Real>
-SHARED Real clamp(Real value, float low, float high) { return least(most(value, splat<Real>(low)), splat<Real>(high)); }
+SHARED Real clamp(Real value, float low, float high) {
+    return least(most(value, splat<Real>(low)), splat<Real>(high));
+}
 
 template <class Real>
-SHARED Real magnitude(Real value) { return most(value, -value); }
+SHARED Real magnitude(Real value) {
+    return most(value, -value);
+}
 
 template <class Real>
-SHARED Real max_norm(const Real* v) { return most(most(magnitude(v[0]), magnitude(v[1])), magnitude(v[2])); }
+SHARED Real max_norm(const Real* v) {
+    return most(most(magnitude(v[0]), magnitude(v[1])), magnitude(v[2]));
+}
 
 }  // namespace nerf

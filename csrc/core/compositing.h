@@ -40,7 +40,8 @@ struct Blend {
     }
 };
 
-// The gradient of a blend, back to front. Set the first four, and `include` every sample, before the last sample's turn.
+// The gradient of a blend, back to front. Set the first four, and `include` every sample, before the last sample's
+// turn.
 struct BlendBackward {
     float by_color[3], by_opacity, by_depth, by_distortion;
     float weight_balance = 0.f, travel_balance = 0.f;  // sums over the samples in front, less those behind
@@ -54,7 +55,8 @@ struct BlendBackward {
     SHARED float by_thickness(const Blended& sample, const float* color, float step) {
         const float gaps = sample.travel * weight_balance - travel_balance;
         const float by_weight = by_color[0] * color[0] + by_color[1] * color[1] + by_color[2] * color[2] + by_opacity +
-                                by_depth * sample.distance + 2.f * by_distortion * (gaps + sample.weight * (step / 3.f));
+                                by_depth * sample.distance +
+                                2.f * by_distortion * (gaps + sample.weight * (step / 3.f));
         const float gradient = sample.behind * by_weight - later;
         later += sample.weight * by_weight;
         weight_balance -= 2.f * sample.weight;

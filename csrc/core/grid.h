@@ -34,8 +34,10 @@ struct Cell {
 
     // Each corner's row, counted from the level's first.
     SHARED void rows(const Level& level, Word* out) const {
-        if (level.hashed) combine<true>(level, out);
-        else combine<false>(level, out);
+        if (level.hashed)
+            combine<true>(level, out);
+        else
+            combine<false>(level, out);
     }
 
     SHARED void weights(Real whole, Real* out) const {

@@ -45,7 +45,8 @@ struct Lattice {
     Lattice() = default;
 
     SHARED Lattice(const float* from, const float* towards, float nearest, float furthest, float jitter, float step,
-                   bool is_contracted, const Bricks& bricks) : contracted(is_contracted) {
+                   bool is_contracted, const Bricks& bricks)
+        : contracted(is_contracted) {
         float inverse[3], radius = 1.f;
         for (int axis = 0; axis < 3; ++axis) {
             origin[axis] = from[axis];

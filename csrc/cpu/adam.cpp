@@ -15,7 +15,8 @@ void update(const AdamStep step, float* __restrict values, float* __restrict gra
         for (int at = 0; at < CACHE_LINE; ++at) touched |= gradient[first + at] != 0.f;
         if (!touched) continue;
 #pragma GCC unroll 1
-        for (int at = 0; at < CACHE_LINE; ++at) step.apply(values[first + at], gradient[first + at], mean[first + at], square[first + at]);
+        for (int at = 0; at < CACHE_LINE; ++at)
+            step.apply(values[first + at], gradient[first + at], mean[first + at], square[first + at]);
     }
     for (; first < count; ++first) step.apply(values[first], gradient[first], mean[first], square[first]);
 }

@@ -78,7 +78,8 @@ void encode_block(const Grid& grid, const float* points, int count, float* out, 
             Features sums[2] = {};
             UNROLL
             for (int corner = 0; corner < corners.COUNT; ++corner)
-                sums[corner % 2] += load<Features>(table + corners.places[corner][point]) * corners.weights[corner][point];
+                sums[corner % 2] +=
+                    load<Features>(table + corners.places[corner][point]) * corners.weights[corner][point];
             store(out + point * stride, sums[0] + sums[1]);
         }
     }
@@ -131,7 +132,8 @@ void add_point_gradient(const Grid& grid, int level, const float* points, int co
     auto& products = corners.weights;
     for (int point = 0; point < count; ++point)
         for (int corner = 0; corner < corners.COUNT; ++corner) {
-            const Features terms = load<Features>(grid.table + corners.places[corner][point]) * load<Features>(by_features + point * C);
+            const Features terms =
+                load<Features>(grid.table + corners.places[corner][point]) * load<Features>(by_features + point * C);
             float sum = 0.f;
             for (int feature = 0; feature < C; ++feature) sum += terms[feature];
             products[corner][point] = sum;
@@ -155,7 +157,9 @@ void with_constant(int value, const Body& body) {
 }
 
 template <class Body>
-void with_level_dim(const Grid& grid, const Body& body) { with_constant<1, 2, 4, 8>(grid.level_dim, body); }
+void with_level_dim(const Grid& grid, const Body& body) {
+    with_constant<1, 2, 4, 8>(grid.level_dim, body);
+}
 
 // points: [count, input_dim]; those outside [0, 1] give zeros. features: [count, levels x level_dim].
 void encode(const Threads& threads, const Grid& grid, const float* points, int64_t count, float* features);

@@ -43,7 +43,8 @@ void Field::find_density(float* points, int count, float* features, float* activ
     density_network.forward(activations, count, 1);
     const float* logarithm = activations + density_network.output_row() * BLOCK;
     for (int first = 0; first < columns; first += LANES)
-        store(density + first, exp(least(splat<Floats>(MOST_LOG_DENSITY), load(logarithm + first) + LOG_DENSITY_SHIFT)));
+        store(density + first,
+              exp(least(splat<Floats>(MOST_LOG_DENSITY), load(logarithm + first) + LOG_DENSITY_SHIFT)));
 }
 
 void Field::shade(const float* features, const float* directions, int count, float* activations) const {
@@ -51,7 +52,8 @@ void Field::shade(const float* features, const float* directions, int count, flo
     transpose(features, feature_count(), columns, feature_count(), activations, BLOCK);
     density_network.forward(activations, count, GEOMETRY);
     float *geometry = activations + density_network.output_row() * BLOCK, *color = activations + color_row() * BLOCK;
-    for (int first = 0; first < columns; first += LANES) store_harmonics(directions + first, geometry + GEOMETRY * BLOCK + first);
+    for (int first = 0; first < columns; first += LANES)
+        store_harmonics(directions + first, geometry + GEOMETRY * BLOCK + first);
     color_network.forward(geometry, count, COLOR_ROWS);
     for (int channel = 0; channel < 3; ++channel)
         for (float* at = color + channel * BLOCK; at < color + channel * BLOCK + columns; at += LANES)
@@ -71,7 +73,8 @@ void Field::backward(const float* activations, const float* by_log_density, cons
         for (int row = 0; row < grid.features(); row += c()) {
             float* __restrict out = by_features + row * BLOCK;
             for (int sample = 0; sample < BLOCK; ++sample)
-                for (int feature = 0; feature < c(); ++feature) out[sample * c() + feature] = by_rows[(row + feature) * BLOCK + sample];
+                for (int feature = 0; feature < c(); ++feature)
+                    out[sample * c() + feature] = by_rows[(row + feature) * BLOCK + sample];
         }
     });
 }
@@ -86,7 +89,8 @@ void dense_corners(const Threads& threads, const Field& field, float threshold, 
             alignas(64) float points[3 * BLOCK], density[BLOCK];
             for (int axis = 0; axis < 3; ++axis)
                 for (int bit = 0; bit < BLOCK; ++bit)
-                    points[axis * BLOCK + bit] = float(brick[axis] * BRICK + (bit >> (4 - 2 * axis) & 3)) * (2.f / (side * BRICK)) - 1.f;
+                    points[axis * BLOCK + bit] =
+                        float(brick[axis] * BRICK + (bit >> (4 - 2 * axis) & 3)) * (2.f / (side * BRICK)) - 1.f;
             field.find_density(points, BLOCK, features.data(), activations.data(), density);
             uint64_t dense = 0;
             for (int bit = 0; bit < BLOCK; ++bit) dense |= uint64_t(density[bit] > threshold) << bit;

@@ -18,8 +18,14 @@ struct Marching {
     bool contracted;
 
     Lattice lattice(int64_t ray) const {
-        return {origins + 3 * ray, directions + 3 * ray, nearest ? nearest[ray] : 0.f, furthest ? furthest[ray] : ENDLESS,
-                jitter[2 * ray], step, contracted, bricks};
+        return {origins + 3 * ray,
+                directions + 3 * ray,
+                nearest ? nearest[ray] : 0.f,
+                furthest ? furthest[ray] : ENDLESS,
+                jitter[2 * ray],
+                step,
+                contracted,
+                bricks};
     }
 };
 
@@ -28,7 +34,8 @@ public:
     Lattice lattice;
 
     Marcher() = default;
-    Marcher(const Marching& marching, int64_t ray) : lattice(marching.lattice(ray)), untested(lattice.first), found(0) {}
+    Marcher(const Marching& marching, int64_t ray)
+        : lattice(marching.lattice(ray)), untested(lattice.first), found(0) {}
 
     SHARED bool has_next(const Bricks& bricks) {
         while (!found && untested < lattice.end) test(bricks);

@@ -13,7 +13,9 @@ constexpr int IN_A_WORD = 1;
 
 // Rounds the bits of two floats to bfloat16, in one word.
 template <class Word>
-SHARED Word paired(Word low, Word high) { return (low + 0x8000u) >> 16 | ((high + 0x8000u) & 0xFFFF0000u); }
+SHARED Word paired(Word low, Word high) {
+    return (low + 0x8000u) >> 16 | ((high + 0x8000u) & 0xFFFF0000u);
+}
 
 SHARED Floats multiply_add(Floats sum, const float* word, Floats words) {
     if constexpr (IN_A_WORD == 1) return sum + *word * words;
@@ -46,7 +48,8 @@ SHARED void multiply_tile(Matrix a, Matrix b, int depth, int row, int column, co
         UNROLL
         for (int r = 0; r < ROWS; ++r) {
             UNROLL
-            for (int v = 0; v < VECTORS; ++v) sums[r][v] = multiply_add(sums[r][v], left + r * a.stride, load(right + v * LANES));
+            for (int v = 0; v < VECTORS; ++v)
+                sums[r][v] = multiply_add(sums[r][v], left + r * a.stride, load(right + v * LANES));
         }
     }
     UNROLL

@@ -16,7 +16,8 @@ Buffer<float> weight_words(const float* weights, int rows, int row_stride, int d
     for (int row = 0; row < rows; ++row)
         for (int k = 0; k < depth; k += IN_A_WORD) {
             const float* first = weights + row * row_stride + k * depth_stride;
-            store(out++, IN_A_WORD == 1 ? load<unsigned>(first) : paired(load<unsigned>(first), load<unsigned>(first + depth_stride)));
+            store(out++, IN_A_WORD == 1 ? load<unsigned>(first)
+                                        : paired(load<unsigned>(first), load<unsigned>(first + depth_stride)));
         }
     return words;
 }
@@ -48,7 +49,8 @@ Matrix words_along_rows(const float* block, int rows, Rows& space) {
 Network::Network(const float* weights, const std::vector<int>& widths, int outputs) {
     int row = 0, first = 0;
     for (size_t number = 1; number < widths.size(); ++number) {
-        const int in = widths[number - 1], stored = widths[number], out = number + 1 == widths.size() ? outputs : stored;
+        const int in = widths[number - 1], stored = widths[number],
+                  out = number + 1 == widths.size() ? outputs : stored;
         layers.push_back({in, out, stored, row, first, weight_words(weights + first, out, 1, in, stored),
                           weight_words(weights + first, in, stored, out, 1)});
         row += in;
@@ -70,7 +72,8 @@ void Network::forward(float* rows, int count, int outputs) const {
     }
 }
 
-void Network::backward(const float* rows, const float* by_outputs, float* by_inputs, int inputs, float* by_weights) const {
+void Network::backward(const float* rows, const float* by_outputs, float* by_inputs, int inputs,
+                       float* by_weights) const {
     Rows space, transposed, gradients[2];
     for (int number = int(layers.size()) - 1; number >= 0; --number) {
         const Layer& layer = layers[number];
@@ -85,7 +88,8 @@ void Network::backward(const float* rows, const float* by_outputs, float* by_inp
                      store(sums + row * width + column, load(sums + row * width + column) + sum);
                  });
 
-        const Matrix weights{layer.by_input.data(), depth}, out = words_across_rows(by_outputs, layer.outputs, BLOCK, space);
+        const Matrix weights{layer.by_input.data(), depth},
+            out = words_across_rows(by_outputs, layer.outputs, BLOCK, space);
         if (number == 0) {
             multiply(weights, out, inputs, depth, BLOCK,
                      [=](int row, int column, Floats sum) { store(by_inputs + row * BLOCK + column, sum); });

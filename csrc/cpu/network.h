@@ -14,7 +14,9 @@ public:
 
     int inputs() const { return layers.front().inputs; }
     int output_row() const { return layers.back().row + layers.back().inputs; }
-    int weight_count() const { return layers.back().first_weight + layers.back().inputs * layers.back().stored_outputs; }
+    int weight_count() const {
+        return layers.back().first_weight + layers.back().inputs * layers.back().stored_outputs;
+    }
 
     // Computes the first `outputs`, which is 1 or a multiple of 4.
     void forward(float* rows, int count, int outputs) const;

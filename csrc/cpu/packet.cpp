@@ -33,7 +33,8 @@ void Packet::march(const Field& field, const Marching& marching, float stop_thic
     for (int live_count = ray_count; live_count;) {
         const int first = sample_count;
         make_room(live_count * MOST_STEPS_IN_A_WAVE);
-        for (int at = 0; at < live_count; ++at) advance(*live[at], marching.bricks, steps_in_wave(*live[at], live_count));
+        for (int at = 0; at < live_count; ++at)
+            advance(*live[at], marching.bricks, steps_in_wave(*live[at], live_count));
         evaluate(field, first, marching.step);
         int still_live = 0;
         for (int at = 0; at < live_count; ++at) {
@@ -73,7 +74,8 @@ inline void Packet::advance(Ray& ray, const Bricks& bricks, int steps) {
 void Packet::evaluate(const Field& field, int first, float step) {
     for (int block = first; block < sample_count; block += BLOCK) {
         const int count = least(BLOCK, sample_count - block);
-        field.find_density(&points[place(block, 0)], count, &all_features[size_t(block) * width], activations.data(), &thickness[block]);
+        field.find_density(&points[place(block, 0)], count, &all_features[size_t(block) * width], activations.data(),
+                           &thickness[block]);
         for (int at = block; at < block + count; at += LANES) {
             const Floats thick = least(splat<Floats>(OPAQUE_THICKNESS), load(&thickness[at]) * step);
             store(&thickness[at], thick);

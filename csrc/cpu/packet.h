@@ -41,7 +41,9 @@ private:
     Buffer<float> points, all_features, thickness, opacity, activations;
     int sample_count, width;
 
-    static size_t place(int number, int axis) { return (size_t(number) / BLOCK * 3 + axis) * BLOCK + unsigned(number) % BLOCK; }
+    static size_t place(int number, int axis) {
+        return (size_t(number) / BLOCK * 3 + axis) * BLOCK + unsigned(number) % BLOCK;
+    }
     void make_room(int more);
     void advance(Ray& ray, const Bricks& bricks, int steps);
     void evaluate(const Field& field, int first, float step);

@@ -33,7 +33,9 @@ SHARED Vector load(const void* from) {
 }
 
 template <class Vector>
-SHARED void store(void* to, Vector value) { std::memcpy(to, &value, sizeof value); }
+SHARED void store(void* to, Vector value) {
+    std::memcpy(to, &value, sizeof value);
+}
 
 constexpr int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
 

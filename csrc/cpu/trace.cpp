@@ -49,11 +49,14 @@ public:
         const float* color = chunk.activations(block) + field.color_row() * BLOCK;
         for (int at = 0; at < count; ++at) {
             const Chunk::Sample& sample = chunk.samples[block * BLOCK + at];
-            for (int channel = 0; channel < 3; ++channel) colors[3 * size_t(sample.ray) + channel] += sample.weight * color[channel * BLOCK + at];
+            for (int channel = 0; channel < 3; ++channel)
+                colors[3 * size_t(sample.ray) + channel] += sample.weight * color[channel * BLOCK + at];
         }
         shaded += count;
-        if (records) ++block;
-        else chunk.samples.clear();
+        if (records)
+            ++block;
+        else
+            chunk.samples.clear();
     }
 
 private:
@@ -73,7 +76,8 @@ private:
     }
 };
 
-// Passes on the samples that a mark falls in. Each stands in for those dropped before it, the last for those after it too.
+// Passes on the samples that a mark falls in. Each stands in for those dropped before it, the last for those after it
+// too.
 Blend thin(const Packet& packet, const Packet::Ray& ray, const Marching& marching, int shaded_samples, Shader& shader) {
     const Marks marks(ray.opacity, shaded_samples, marching.jitter[2 * ray.number + 1]);
     Blend blend;
@@ -87,9 +91,10 @@ Blend thin(const Packet& packet, const Packet::Ray& ray, const Marching& marchin
             passed = now;
             if (passed == marks.count) left = 0;
         }
-        const float end_thickness = left ? sample.thickness : ray.thickness, end_opacity = left ? sample.opacity : ray.opacity;
-        const Blended blended{least(OPAQUE_THICKNESS, end_thickness - thickness), end_opacity - opacity, 1.f - end_opacity,
-                              sample.distance, sample.step * marching.step};
+        const float end_thickness = left ? sample.thickness : ray.thickness,
+                    end_opacity = left ? sample.opacity : ray.opacity;
+        const Blended blended{least(OPAQUE_THICKNESS, end_thickness - thickness), end_opacity - opacity,
+                              1.f - end_opacity, sample.distance, sample.step * marching.step};
         blend.add(blended, sample.length, marching.step);
         shader.add(packet, ray, number, blended);
         thickness = end_thickness;
@@ -113,12 +118,14 @@ SampleCounts trace(const Threads& threads, const Field& field, const Marching& m
     }
     std::atomic<int64_t> shaded{0}, evaluated{0};
     threads.run(chunks, [&](int64_t chunk) {
-        const int64_t first = first_ray(chunk, chunks, marching.count), end = first_ray(chunk + 1, chunks, marching.count);
+        const int64_t first = first_ray(chunk, chunks, marching.count),
+                      end = first_ray(chunk + 1, chunks, marching.count);
         thread_local Packet threads_packet;
         thread_local Chunk unrecorded;
         Packet& packet = threads_packet;
         std::fill(out.color + 3 * first, out.color + 3 * end, 0.f);
-        for (float* values : {out.opacity, out.depth, out.distortion, surface}) std::fill(values + first, values + end, 0.f);
+        for (float* values : {out.opacity, out.depth, out.distortion, surface})
+            std::fill(values + first, values + end, 0.f);
         Shader shader(field, tape ? tape->chunks[chunk] : unrecorded, tape, out.color);
         for (int64_t next = first; next < end;) {
             packet.march(field, marching, -logf(shading.stop_transmittance), next, end);

@@ -49,7 +49,8 @@ struct SampleCounts {
 SampleCounts trace(const Threads& threads, const Field& field, const Marching& marching, const Shading& shading,
                    const RayValues<float>& out, float* surface, Tape* tape);
 
-// The table's and the networks' gradients are added to, and the rays' are filled. The table's and the rays' may be null.
+// The table's and the networks' gradients are added to, and the rays' are filled. The table's and the rays' may be
+// null.
 struct TraceGradients {
     float *table, *density_network, *color_network, *origins, *directions;
 };

@@ -5,7 +5,9 @@ namespace {
 
 constexpr int SAMPLE_ROWS = 4;  // the gradients of the log density and of the colour
 
-size_t place(int sample, int row) { return (size_t(sample) / BLOCK * SAMPLE_ROWS + row) * BLOCK + unsigned(sample) % BLOCK; }
+size_t place(int sample, int row) {
+    return (size_t(sample) / BLOCK * SAMPLE_ROWS + row) * BLOCK + unsigned(sample) % BLOCK;
+}
 
 void blend_backward(const Field& field, Chunk& chunk, const RayValues<const float>& by, float step,
                     float damping_distance, Buffer<float>& by_samples) {
@@ -17,7 +19,9 @@ void blend_backward(const Field& field, Chunk& chunk, const RayValues<const floa
         const size_t ray = chunk.samples[end - 1].ray;
         const auto given = [](const float* values, size_t at) { return values ? values[at] : 0.f; };
         BlendBackward blend{{given(by.color, 3 * ray), given(by.color, 3 * ray + 1), given(by.color, 3 * ray + 2)},
-                            given(by.opacity, ray), given(by.depth, ray), given(by.distortion, ray)};
+                            given(by.opacity, ray),
+                            given(by.depth, ray),
+                            given(by.distortion, ray)};
         for (first = end; first && size_t(chunk.samples[first - 1].ray) == ray;) blend.include(chunk.samples[--first]);
         for (int at = end - 1; at >= first; --at) {
             const Blended& sample = chunk.samples[at];
@@ -25,17 +29,19 @@ void blend_backward(const Field& field, Chunk& chunk, const RayValues<const floa
             const float color[3] = {rows[0], rows[BLOCK], rows[2 * BLOCK]};
             const float nearness = least(sample.distance * inverse_damping, 1.f), damping = nearness * nearness;
             by_samples[place(at, 0)] = damping * sample.thickness * blend.by_thickness(sample, color, step);
-            for (int channel = 0; channel < 3; ++channel) by_samples[place(at, 1 + channel)] = damping * sample.weight * blend.by_color[channel];
+            for (int channel = 0; channel < 3; ++channel)
+                by_samples[place(at, 1 + channel)] = damping * sample.weight * blend.by_color[channel];
         }
     }
 }
 
-void add_ray_gradients(const Field& field, const Marching& marching, Chunk& chunk, int block, const TraceGradients& out) {
+void add_ray_gradients(const Field& field, const Marching& marching, Chunk& chunk, int block,
+                       const TraceGradients& out) {
     alignas(64) float by_points[3 * BLOCK] = {};
     with_level_dim(field.grid, [&](auto c) {
         for (int level = 0; level < field.grid.level_count; ++level)
-            add_point_gradient<3, c()>(field.grid, level,
-                chunk.points(block), chunk.count_in(block), chunk.by_features(block, field) + level * c() * BLOCK, by_points);
+            add_point_gradient<3, c()>(field.grid, level, chunk.points(block), chunk.count_in(block),
+                                       chunk.by_features(block, field) + level * c() * BLOCK, by_points);
     });
     for (int at = 0; at < chunk.count_in(block); ++at) {
         const Chunk::Sample& sample = chunk.samples[block * BLOCK + at];
@@ -59,7 +65,7 @@ void add_level_gradient(const Field& field, Tape& tape, int level, float* by_tab
         for (Chunk& chunk : tape.chunks)
             for (int block = 0; block < chunk.block_count(); ++block)
                 scatter.add(chunk.points(block), chunk.count_in(block),
-                                           chunk.by_features(block, field) + level * c() * BLOCK);
+                            chunk.by_features(block, field) + level * c() * BLOCK);
     });
 }
 
@@ -86,15 +92,18 @@ void trace_backward(const Threads& threads, const Field& field, const Marching& 
         std::fill(chunk.by_weights.begin(), chunk.by_weights.end(), 0.f);
         for (int block = 0; block < chunk.block_count(); ++block) {
             const float* rows = &by_samples[place(block * BLOCK, 0)];
-            field.backward(chunk.activations(block), rows, rows + BLOCK, chunk.by_features(block, field), chunk.by_weights.data());
+            field.backward(chunk.activations(block), rows, rows + BLOCK, chunk.by_features(block, field),
+                           chunk.by_weights.data());
             if (out.origins) add_ray_gradients(field, marching, chunk, block, out);
         }
     });
     // A thread owns a level, so no two add to one row, and the sums repeat. The slowest levels go first.
     const int levels = out.table ? field.grid.level_count : 0;
     threads.run(levels + 1, [&](int64_t task) {
-        if (task < levels) add_level_gradient(field, tape, levels - 1 - int(task), out.table);
-        else add_weight_gradients(field, tape, out);
+        if (task < levels)
+            add_level_gradient(field, tape, levels - 1 - int(task), out.table);
+        else
+            add_weight_gradients(field, tape, out);
     });
 }
 

@@ -51,9 +51,8 @@ class VolumeRenderer(nn.Module):
         self.config = config or RenderConfig()
         self.backend = backend
         self.resolution = self.config.occupancy_resolution or 128
-        self.marching = Marching(
-            2 / (self.config.steps or 512), contracted, self.config.stop_transmittance, self.config.shaded_samples
-        )
+        shaded = 32 if self.config.shaded_samples is None else self.config.shaded_samples
+        self.marching = Marching(2 / (self.config.steps or 512), contracted, self.config.stop_transmittance, shaded)
         self.occupancy = Occupancy()
         # Saved, because training raises it from 0: a young field would otherwise be pruned away on loading.
         self.register_buffer("threshold", torch.tensor(self.config.occupancy_threshold))

@@ -10,7 +10,7 @@ from nerfcli.ops.backends import kernels_for
 from nerfcli.ops.memory import table_zeros_like
 from nerfcli.ops.structures import AdamStep
 
-MEAN_DECAY, SQUARE_DECAY = 0.9, 0.99
+MEAN_DECAY, SQUARE_DECAY = 0.9, 0.96
 EPSILON = 1e-15  # a table's gradients are tiny, and must not vanish beside it
 
 

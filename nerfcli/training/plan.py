@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import torch
 
 from nerfcli.config import Config, Section
-from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
 
 AnySection = TypeVar("AnySection", bound=Section)
@@ -28,7 +27,7 @@ def _samples_a_second(device: torch.device) -> float:
     return SAMPLES_A_SECOND_ON_A_THREAD * min(torch.get_num_threads(), MOST_USEFUL_THREADS)
 
 
-def resolve(config: Config, capture: Capture, dataset: Dataset, device: torch.device) -> Config:
+def resolve(config: Config, dataset: Dataset, device: torch.device) -> Config:
     """`config`, whose scene is known, with every other automatic choice made."""
     is_object, speed = config.scene.kind == "object", _samples_a_second(device)
     if config.max_steps is None and config.max_seconds is None:
@@ -45,15 +44,15 @@ def resolve(config: Config, capture: Capture, dataset: Dataset, device: torch.de
     def scaled(at_a_minute: float, growth: float, least: int, most: int, multiple: int) -> int:
         return min(most, max(least, round(at_a_minute * growth**size / multiple) * multiple))
 
-    reach = 1 if is_object else 2  # the box of a contracted scene has half of the cube's side
+    # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table.
     steps = scaled(384, 1.4, 128, 1024, 32)
     least_batch = 1 << 16 if device.type == "cuda" else 1 << 13
     return replace(
         config,
         field=_filled(
             config.field,
-            finest_resolution=scaled(512, 1.5, 128, 2048, 32) * reach**2,
-            log2_hashmap_size=min(19, max(14, round(17 + size))) + (reach - 1),
+            finest_resolution=scaled(512, 1.5, 128, 2048, 32) * (1 if is_object else 4),
+            log2_hashmap_size=min(19, max(14, round(17 + size))) if is_object else min(20, max(15, round(18.3 + size))),
             density_width=64,
             color_width=64,
             color_layers=2 if size > 1.5 else 1,
@@ -62,12 +61,13 @@ def resolve(config: Config, capture: Capture, dataset: Dataset, device: torch.de
             config.render,
             steps=steps if is_object else round(steps * 1.5),
             occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(192, 1.3, 64, 256, 64),
+            shaded_samples=32 if is_object else scaled(10, 1.4, 8, 32, 1),
             background=1.0 if dataset.transparent else 0.5,
         ),
         train=_filled(
             config.train,
-            batch_samples=scaled(3 << 14 if is_object else 1 << 15, 2, least_batch, 1 << 18, 1024),
-            distortion_weight=0.0 if dataset.transparent else 0.01,
+            batch_samples=scaled(3 << 14 if is_object else 3 << 13, 2, least_batch, 1 << 18, 1024),
+            distortion_weight=0.0 if dataset.transparent else 0.005,
             near_damping=0.0 if dataset.transparent else 1.0,
         ),
     )

@@ -150,7 +150,7 @@ def _saved_pipeline(job: Job, config: Config, capture: Capture) -> Pipeline:
 
 def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset) -> Pipeline:
     config = replace(config, scene=fit_scene(capture, dataset, config.scene))
-    pipeline = _assembled(job, plan.resolve(config, capture, dataset, job.choice.device), capture, _catalog(capture))
+    pipeline = _assembled(job, plan.resolve(config, dataset, job.choice.device), capture, _catalog(capture))
     require_storable(pipeline.field)
     pipeline.renderer.set_support(carve_support(capture, dataset, SceneFrame(config.scene)))
     return pipeline

@@ -20,7 +20,9 @@ Status cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
 
 Status cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
 
-Status cuDevicePrimaryCtxRetain(void** context, int device) { return *context = &primary, device ? INVALID_VALUE : SUCCESS; }
+Status cuDevicePrimaryCtxRetain(void** context, int device) {
+    return *context = &primary, device ? INVALID_VALUE : SUCCESS;
+}
 
 Status cuCtxPushCurrent(void* context) { return contexts.push_back(context), SUCCESS; }
 
