@@ -30,7 +30,7 @@ from nerfcli.training.optimizer import SparseAdam
 from nerfcli.training.pruning import Pruning
 from nerfcli.training.ranks import Ranks
 
-MOST_STEPS_IN_A_ROUND = 32
+MOST_STEPS_IN_A_ROUND = 16
 SAMPLES_IN_A_ROUND, SAMPLES_IN_A_SLOW_ROUND = 1 << 20, 1 << 15
 FEWEST_RAYS = 64
 GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 2e-4

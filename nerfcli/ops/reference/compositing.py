@@ -42,7 +42,9 @@ def thin(samples: Samples, thickness: Tensor, marching: Marching, phase: Tensor)
 
         keep &= marks_passed(after) > marks_passed(before)
     kept = keep.nonzero()[:, 0]
-    survivors = Samples(torch.searchsorted(kept, samples.offsets), *(values[kept] for values in samples[1:]))
+    survivors = Samples(
+        torch.searchsorted(kept, samples.offsets.contiguous()), *(values[kept] for values in samples[1:])
+    )
     if not marching.shaded_samples:
         return survivors, torch.ones_like(survivors.distance)
     place = torch.arange(len(kept), device=kept.device)
