@@ -1,0 +1,32 @@
+"""Files that a release wrote keep opening. Never write those in format_1/ again: a later format gets its own folder."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nerfcli
+from nerfcli.checkpoint import load_training
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+@pytest.mark.parametrize("name", ["object-run", "unbounded-model-8-bits"])
+def test_a_file_of_format_1_renders_its_picture(name, backend):
+    pipeline = nerfcli.load(FORMAT_1 / f"{name}.safetensors", backend=backend)
+    expected = np.asarray(Image.open(FORMAT_1 / f"{name}.png")) / 255
+    error = np.abs(pipeline.render(-1).color.numpy() - expected)
+    assert expected.std() > 0.1
+    assert error.mean() < 0.003 and np.quantile(error, 0.99) < 0.02
+
+
+def test_a_run_of_format_1_resumes(cli, demo_capture, tmp_path):
+    shutil.copy(FORMAT_1 / "object-run.safetensors", tmp_path / "checkpoint.safetensors")
+    steps, before = load_training(tmp_path).numbers["step"], nerfcli.load(tmp_path).render(-1).color
+    status, _, errors = cli("train", demo_capture, "--out", tmp_path, "--resume", "--max-steps", steps + 4)
+    assert status == 0, errors
+    assert load_training(tmp_path).numbers["step"] == steps + 4
+    assert 0 < (nerfcli.load(tmp_path).render(-1).color - before).abs().mean() < 0.01
