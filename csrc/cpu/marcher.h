@@ -38,9 +38,11 @@ public:
         : lattice(marching.lattice(ray)), untested(lattice.first), found(0) {}
 
     SHARED bool has_next(const Bricks& bricks) {
-        while (!found && untested < lattice.end) test(bricks);
+        while (is_searching()) test(bricks);
         return found;
     }
+
+    SHARED bool is_searching() const { return !found & (untested < lattice.end); }
 
     // Only after `has_next`.
     SHARED int next() {
@@ -49,21 +51,19 @@ public:
         return step;
     }
 
-private:
-    int tested, untested;
-    unsigned found;  // a bit for each occupied step from `tested` on
-
+    // Only while it `is_searching`.
     SHARED void test(const Bricks& bricks) {
         Floats length, point[3];
         lattice.point(lattice.distance(lane_numbers() + float(untested), length), point);
-        alignas(64) unsigned cells[LANES];
-        store(cells, bricks.cell(point));
-        UNROLL
-        for (int lane = 0; lane < LANES; ++lane) found |= bricks.occupied(cells[lane]) << lane;
-        found &= (1u << least(lattice.end - untested, LANES)) - 1;
+        const Words cells = bricks.cell(point);
+        found = load_bits(bricks.bits, cells) & ((1u << least(lattice.end - untested, LANES)) - 1);
         tested = untested;
         untested += LANES + int(bricks.empty_bricks(cells[LANES - 1]) * lattice.steps_in_brick);
     }
+
+private:
+    int tested, untested;
+    unsigned found;  // a bit for each occupied step from `tested` on
 };
 
 struct PackedSamples {

@@ -13,19 +13,39 @@ int steps_in_wave(const Packet::Ray& ray, int live_rays) {
     return least(most(wanted, 2 * LANES / live_rays), MOST_STEPS_IN_A_WAVE);
 }
 
+// Keeps, in order, the rays that have another occupied step, and returns their number. Each test of a ray waits for its
+// last, so the rays take turns, and the processor works on several at once.
+int keep_unfinished(Packet::Ray** rays, int count, const Bricks& bricks) {
+    Marcher* searching[Packet::RAYS];
+    int left = 0;
+    for (int at = 0; at < count; ++at) left += (searching[left] = &rays[at]->marcher)->is_searching();
+    while (const int before = std::exchange(left, 0))
+        for (int at = 0; at < before; ++at) {
+            searching[at]->test(bricks);
+            left += (searching[left] = searching[at])->is_searching();
+        }
+    int kept = 0;
+    for (int at = 0; at < count; ++at) kept += (rays[kept] = rays[at])->marcher.has_next(bricks);
+    return kept;
+}
+
 }  // namespace
 
-void Packet::march(const Field& field, const Marching& marching, float stop_thickness, int64_t& next, int64_t end) {
-    Ray* live[RAYS];
-    for (ray_count = 0; ray_count < RAYS && next < end; ++next) {
-        Ray& ray = rays[ray_count];
-        ray.marcher = Marcher(marching, next);
-        if (!ray.marcher.has_next(marching.bricks)) continue;
-        ray.number = next;
-        ray.samples = 0;
-        ray.thickness = ray.opacity = ray.last_thickness = 0.f;
-        live[ray_count++] = &ray;
+void Packet::fill(const Marching& marching, int64_t& next, int64_t end) {
+    for (ray_count = 0; ray_count < RAYS && next < end;) {
+        Ray* taken[RAYS];
+        const int count = int(least<int64_t>(RAYS - ray_count, end - next));
+        for (int at = 0; at < count; ++at, ++next)
+            taken[at] = new (rays + ray_count + at) Ray{Marcher(marching, next), next};
+        const int kept = keep_unfinished(taken, count, marching.bricks);
+        for (int at = 0; at < kept; ++at) rays[ray_count++] = *taken[at];
     }
+}
+
+void Packet::march(const Field& field, const Marching& marching, float stop_thickness, int64_t& next, int64_t end) {
+    fill(marching, next, end);
+    Ray* live[RAYS];
+    for (int at = 0; at < ray_count; ++at) live[at] = rays + at;
     width = field.feature_count();
     activations.resize(field.rows() * BLOCK);
     sample_count = 0;
@@ -40,9 +60,10 @@ void Packet::march(const Field& field, const Marching& marching, float stop_thic
         for (int at = 0; at < live_count; ++at) {
             Ray& ray = *live[at];
             absorb(ray, stop_thickness);
-            if (ray.thickness < stop_thickness && ray.marcher.has_next(marching.bricks)) live[still_live++] = &ray;
+            live[still_live] = &ray;
+            still_live += ray.thickness < stop_thickness;
         }
-        live_count = still_live;
+        live_count = keep_unfinished(live, still_live, marching.bricks);
     }
 }
 

@@ -44,6 +44,7 @@ private:
     static size_t place(int number, int axis) {
         return (size_t(number) / BLOCK * 3 + axis) * BLOCK + unsigned(number) % BLOCK;
     }
+    void fill(const Marching& marching, int64_t& next, int64_t end);
     void make_room(int more);
     void advance(Ray& ray, const Bricks& bricks, int steps);
     void evaluate(const Field& field, int first, float step);

@@ -93,6 +93,27 @@ SHARED Floats load_quads(const float* from, int stride) {
 #endif
 }
 
+// For each lane, that bit of a little-endian array of bits. The first lane's is the lowest.
+// A gather instruction is no faster.
+SHARED unsigned load_bits(const void* bits, Words numbers) {
+    const Words places = numbers >> 5;
+    Words words;
+    UNROLL
+    for (int lane = 0; lane < LANES; ++lane)
+        words[lane] = load<unsigned>(static_cast<const unsigned*>(bits) + places[lane]);
+    const Words signs = words << (~numbers & 31u);
+#if defined(__AVX512DQ__) && NERFCLI_LANES == 16
+    return _mm512_movepi32_mask(__m512i(signs));
+#elif defined(__AVX2__) && NERFCLI_LANES == 8
+    return _mm256_movemask_ps(__m256(signs));
+#else
+    unsigned all = 0;
+    UNROLL
+    for (int lane = 0; lane < LANES; ++lane) all |= signs[lane] >> 31 << lane;
+    return all;
+#endif
+}
+
 // `rows` is a multiple of LANES, and `columns` of 4.
 inline void transpose(const float* from, int from_stride, int rows, int columns, float* to, int to_stride) {
     constexpr auto ALL = std::make_integer_sequence<int, LANES>();
