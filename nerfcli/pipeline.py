@@ -197,13 +197,14 @@ class Pipeline(nn.Module):
         whole = view.poses.new_empty
         shape = (crop.height, crop.width)
         picture = Picture(whole(*shape, 3), whole(shape), whole(shape), whole(*shape, 3) if normals else None)
-        rows = max(1, RAYS_IN_A_TILE // (crop.width * math.prod(subpixels)))
-        for top in range(0, crop.height, rows):
-            band = Crop(crop.x, crop.y + top, crop.width, min(rows, crop.height - top))
-            tile = self._render_tile(view, resolution, band, subpixels, normals, clip)
+        # In a narrow tile, what the row above read of the table is still in the cache.
+        columns = max(1, RAYS_IN_A_TILE // (crop.height * math.prod(subpixels)))
+        for left in range(0, crop.width, columns):
+            strip = Crop(crop.x + left, crop.y, min(columns, crop.width - left), crop.height)
+            tile = self._render_tile(view, resolution, strip, subpixels, normals, clip)
             for name, values in vars(tile).items():
                 if values is not None:
-                    getattr(picture, name)[top : top + rows] = values
+                    getattr(picture, name)[:, left : left + columns] = values
         return picture
 
     def _render_tile(
