@@ -40,6 +40,7 @@ format: setup
 
 # The instrumented kernels get an environment of their own, which borrows every other package from .venv.
 # Python is not instrumented, so the runtimes are preloaded, and what it never frees is not reported.
+# NVRTC's folder is named, since AddressSanitizer's dlopen ignores a library's own search path.
 SANITIZED := build/sanitize/venv/bin/python
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 sanitize: setup
@@ -48,6 +49,7 @@ sanitize: setup
 	$(SANITIZED) $(INSTALL) --no-deps --ignore-installed --editable . \
 		--config-settings build-dir=build/sanitize/cmake --config-settings cmake.define.NERFCLI_SANITIZE=ON
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libubsan.so)" \
+		LD_LIBRARY_PATH="$$(dirname "$$(find "$(CURDIR)/.venv" -name 'libnvrtc.so*' -print -quit)")" \
 		ASAN_OPTIONS=detect_leaks=0 $(SANITIZED) -m pytest --capture=sys $(or $(TESTS),tests/ops)
 
 # Builds dist/*.whl, and tries it in a new environment outside the checkout.
