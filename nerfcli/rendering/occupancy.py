@@ -10,6 +10,7 @@ from nerfcli.ops.structures import BRICK, Bricks
 
 SUPPORT_SIDE = 64
 MOST_CLEARANCE = 12
+BRICKS_IN_A_SLAB = 16
 
 # For each axis: how many bits apart two neighbouring cells are, and the bits of a brick's first layer of cells.
 AXES = ((16, 0x000000000000FFFF), (4, 0x000F000F000F000F), (1, 0x1111111111111111))
@@ -24,23 +25,28 @@ def grown(mask: Tensor) -> Tensor:
     return mask
 
 
-def cells_touching(corners: Tensor) -> Tensor:
-    """From a bit for each cell's lowest corner to a bit for any of its eight corners. Both are int64 [B, B, B]."""
-    for axis, (apart, first_layer) in enumerate(AXES):
-        rest, inner_layers = len(corners) - 1, first_layer | first_layer << apart | first_layer << 2 * apart
-        from_next_brick = (corners.narrow(axis, 1, rest) & first_layer) << 3 * apart
-        corners = corners | ((corners >> apart) & inner_layers)
-        corners.narrow(axis, 0, rest).bitwise_or_(from_next_brick)
+def spread_to_cells(corners: Tensor) -> Tensor:
+    """In place, from a bit for each cell's lowest corner to a bit for any of its eight. Both are int64 [B, B, B]."""
+    # A slab at a time, since grid-sized temporaries would scatter the heap. Each needs the next one's first layer.
+    for first in range(0, len(corners), BRICKS_IN_A_SLAB):
+        slab = corners[first : first + BRICKS_IN_A_SLAB + 1]
+        for axis, (apart, first_layer) in enumerate(AXES):
+            rest, inner_layers = slab.shape[axis] - 1, first_layer | first_layer << apart | first_layer << 2 * apart
+            from_next_brick = (slab.narrow(axis, 1, rest) & first_layer) << 3 * apart
+            slab = slab | ((slab >> apart) & inner_layers)
+            slab.narrow(axis, 0, rest).bitwise_or_(from_next_brick)
+        corners[first : first + BRICKS_IN_A_SLAB] = slab[:BRICKS_IN_A_SLAB]
     return corners
 
 
 def _support_bits(support: Tensor, side: int) -> Tensor:
     """The support as the bits of [side] x 3 bricks."""
-    repeats = side * BRICK // SUPPORT_SIDE
+    places = torch.arange(side * BRICK, device=support.device) * SUPPORT_SIDE // (side * BRICK)
     bits = support.long()
-    for axis, (apart, _) in enumerate(AXES):
-        layers = bits.repeat_interleave(repeats, axis).unflatten(axis, (side, BRICK)).unbind(axis + 1)
-        bits = layers[0] | layers[1] << apart | layers[2] << 2 * apart | layers[3] << 3 * apart
+    for axis, (apart, _) in reversed(list(enumerate(AXES))):
+        source, bits = bits, bits.index_select(axis, places[::BRICK])
+        for layer in range(1, BRICK):
+            bits |= source.index_select(axis, places[layer::BRICK]).bitwise_left_shift_(layer * apart)
     return bits
 
 
@@ -83,7 +89,7 @@ class Occupancy(nn.Module):
         bricks = wanted.flatten().nonzero()[:, 0]
         corners = torch.zeros_like(allowed)
         corners.view(-1)[bricks] = dense_corners(bricks, side)
-        self._adopt(cells_touching(corners) & allowed)
+        self._adopt(spread_to_cells(corners).bitwise_and_(allowed))
         return len(bricks) * BRICK**3
 
     def _adopt(self, bits: Tensor) -> None:
