@@ -16,7 +16,7 @@ PIXELS_FOR_EACH_EMPTY_RAY = 8
 
 @dataclass
 class Batch:
-    """One step's rays through R pixels."""
+    """The rays of one step, or of a part of one, through R pixels."""
 
     camera: Tensor  # [G]: the rays come in equal groups, one for each of these
     rays: Rays

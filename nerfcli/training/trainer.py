@@ -31,7 +31,9 @@ from nerfcli.training.pruning import Pruning
 from nerfcli.training.ranks import Ranks
 
 MOST_STEPS_IN_A_ROUND = 16
-SAMPLES_IN_A_ROUND, SAMPLES_IN_A_SLOW_ROUND = 1 << 20, 1 << 15
+# On a CPU a larger batch goes through the field in parts, so that memory does not grow as the batch does.
+SAMPLES_IN_A_PART = 3 << 14
+SAMPLES_IN_A_ROUND, SAMPLES_IN_A_SLOW_ROUND = MOST_STEPS_IN_A_ROUND * SAMPLES_IN_A_PART, 1 << 15
 FEWEST_RAYS = 64
 GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 2e-4
 STEPS_BEFORE_REFINING_POSES = 256  # a field with no surfaces yet would lead the cameras astray
@@ -193,10 +195,14 @@ class Trainer:
         self._use_levels(stage.active_levels)
         damping = (train.near_damping or 0) * self.camera_distance
         marching = final._replace(step=final.step * stage.step_factor, damping_distance=damping)
-        drawn = self.sampler.draw(rays, steps)
+        parts = 1
+        if self.pipeline.device.type == "cpu":
+            parts = math.ceil(stage.batch_samples / self.ranks.count / SAMPLES_IN_A_PART)
+        drawn, results = self.sampler.draw(math.ceil(rays / parts), steps * parts), []
         with torch.enable_grad():
-            batches = make_batches(self.pipeline, drawn, steps, self.free_space, self.generator)
-            results = [self._step(batch, marching) for batch in batches]
+            batches = make_batches(self.pipeline, drawn, steps * parts, self.free_space, self.generator)
+            for first in range(0, len(batches), parts):
+                results += self._step(batches[first : first + parts], marching)
         errors, shaded, evaluated, opacities = zip(*results, strict=True)
         self.corrections.settle(self.pipeline.cameras, train.refine_poses)
         squared = torch.cat(errors).cpu().view_as(drawn.weight)
@@ -205,9 +211,18 @@ class Trainer:
         if train.error_sampling:
             self.sampler.report(drawn, squared)
         error = float(torch.dot(squared.flatten(), drawn.weight.flatten())) / squared.numel()
-        return [error, squared.numel(), sum(shaded), sum(evaluated), float(opacities[-1].sum())]
+        return [error, squared.numel(), sum(shaded), sum(evaluated), float(torch.cat(opacities[-parts:]).sum())]
 
-    def _step(self, batch: Batch, marching: Marching) -> tuple[Tensor, int, int, Tensor]:
+    def _step(self, parts: list[Batch], marching: Marching) -> list[tuple[Tensor, int, int, Tensor]]:
+        results = [self._add_gradients(batch, marching, len(parts)) for batch in parts]
+        for gradient in self.optimizer.gradients():
+            self.ranks.sum_(gradient)
+        self.loss_scale.unscale_(self.optimizer.gradients())
+        self.optimizer.step(self.step + 1, schedule.rate_factor(self.step, self._fraction()))
+        self.step += 1
+        return results
+
+    def _add_gradients(self, batch: Batch, marching: Marching, parts: int) -> tuple[Tensor, int, int, Tensor]:
         train, rays, count = self.config.train, batch.rays, len(batch.rays)
         if train.refine_poses and self.step >= STEPS_BEFORE_REFINING_POSES:
             rays = self.corrections.moved(rays, batch.camera)
@@ -225,10 +240,6 @@ class Trainer:
             color = self.corrections.exposed(color, batch.camera)
         pixels = kernels_for(color, self.pipeline.renderer.backend).pixel_loss(color, opacity, batch.targets)
         share = schedule.distortion_share(self.step)
-        self.loss_scale.backward(loss_gradients(rendered, color, pixels, batch, train, share))
-        for gradient in self.optimizer.gradients():
-            self.ranks.sum_(gradient)
-        self.loss_scale.unscale_(self.optimizer.gradients())
-        self.optimizer.step(self.step + 1, schedule.rate_factor(self.step, self._fraction()))
-        self.step += 1
+        gradients = loss_gradients(rendered, color, pixels, batch, train, share)
+        self.loss_scale.backward(gradients if parts == 1 else [(output, by / parts) for output, by in gradients])
         return pixels.squared_error, rendered.shaded, rendered.evaluated, opacity

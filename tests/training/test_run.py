@@ -7,6 +7,8 @@ from torch import nn
 import nerfcli
 from nerfcli.checkpoint import read_header
 from nerfcli.config import FieldConfig
+from nerfcli.training import trainer
+from nerfcli.training.optimizer import SparseAdam
 
 
 class VoxelField(nn.Module):
@@ -181,3 +183,16 @@ def test_logs_that_cannot_be_written_do_not_end_the_run(train, tmp_path, caplog)
     train()
     assert caplog.text.count("without TensorBoard") == 1
     assert read_header(tmp_path / "run").finished
+
+
+def test_a_large_batch_goes_through_in_parts_whose_gradients_add_up_to_the_whole(train, tmp_path, monkeypatch):
+    batch, render, rays, gradients = 1 << 22, nerfcli.VolumeRenderer.forward, [], []
+    monkeypatch.setattr(nerfcli.VolumeRenderer, "forward", lambda *given: rays.append(len(given[2])) or render(*given))
+    monkeypatch.setattr(SparseAdam, "step", lambda self, *_: gradients.append(self.gradients()[-1].clone()))
+    settings = {"batch_samples": batch, "coarse_to_fine": False}
+    for parts in (1, 4):
+        monkeypatch.setattr(trainer, "SAMPLES_IN_A_PART", batch // parts)
+        train({"max_steps": 1, "train": settings, "checkpoint": {"previews": 0}}, out=tmp_path / str(parts))
+    whole, summed = gradients
+    assert rays[1:] == pytest.approx([rays[0] / 4] * 4, rel=0.02)
+    assert (summed - whole).norm() < 0.1 * whole.norm()  # the two draw different pixels
