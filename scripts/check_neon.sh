@@ -16,7 +16,8 @@ if [ ! -x "$neon/python" ]; then
     # The oldest torch that nerfcli takes, and a small one on Arm. Left to itself, pip would add x86's CUDA libraries.
     "${install[@]}" --no-deps torch==2.10.0
     "${install[@]}" filelock fsspec jinja2 networkx numpy pytest sympy typing-extensions
-    printf '#!/bin/sh\nexec qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu "%s" "$@"\n' \
+    # On an older core, such as the A72, importing that torch hits an illegal instruction.
+    printf '#!/bin/sh\nexec qemu-aarch64 -cpu cortex-a76 -L /usr/aarch64-linux-gnu "%s" "$@"\n' \
         "$neon/environment/bin/python" > "$neon/python"
     chmod +x "$neon/python"
 fi
