@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from nerfcli.data.dataset import Dataset
-from nerfcli.geometry.rays import Rays
+from nerfcli.geometry.rays import Rays, joined
 from nerfcli.ops.structures import Composite, Marching, PixelLoss, PixelTargets
 from nerfcli.pipeline import Pipeline
 from nerfcli.sampling.pixels import PixelBatch, PixelSampler
@@ -40,11 +41,17 @@ class StepPixels:
 class Batch:
     """The rays of one step, or of a part of one."""
 
-    camera: Tensor  # [G]: the rays come in equal groups, one for each of these
-    rays: Rays
+    camera: Tensor  # [G]: the pixels come in equal groups, one for each of these
+    rays: Rays  # [N], contiguous: those of the R pixels, and then the probes
     pixels: StepPixels
-    probes: dict[str, Rays]  # further rays, under the name of the term of the loss that they serve
-    jitter: Tensor  # [R + further rays, 2]
+    # Where each kind of probe is in `rays`, in order, under the name of the term of the loss that it serves. A triple
+    # of `flatness` may be blank: three equal rays of no length, which add nothing to that term or to its gradient.
+    probes: dict[str, slice]
+    jitter: Tensor  # [N, 2]
+
+    @property
+    def pixel_count(self) -> int:
+        return len(self.pixels.weight)
 
 
 @dataclass
@@ -109,8 +116,10 @@ class Batcher:
         places = by_step(drawn.camera.expand_as(drawn.x)), by_step(drawn.uv, 2)
         colors = by_step(color, 3), by_step(alpha), by_step(background, 3)
         targets = map(StepPixels, *places, *colors, by_step(weight), by_step(distance), by_step(is_sky))
-        each_steps = ({name: each[step] for name, each in probes.items()} for step in range(steps))
-        return list(map(Batch, by_step(drawn.camera), rays_by_step(rays), targets, each_steps, jitter.unbind()))
+        ends = pairwise(accumulate((len(each[0]) for each in probes.values()), initial=count))
+        ranges = {name: slice(*pair) for name, pair in zip(probes, ends, strict=True)}
+        whole = (joined(list(parts)) for parts in zip(rays_by_step(rays), *probes.values(), strict=True))
+        return list(map(Batch, by_step(drawn.camera), whole, targets, [ranges] * steps, jitter.unbind()))
 
     def _words(self, *shape: int) -> Tensor:
         """One random word has bytes enough for a colour, which is several times faster than three random floats."""
@@ -146,11 +155,11 @@ class Batcher:
         if self.sampler.trust:
             # The Huber loss's gradient is the clipped error, times the pixel's weight.
             clipped = torch.cat([it.grad_color for it in losses]).cpu().view(*squared.shape, 3)
-            clipped *= (len(batches[0].rays) / drawn.weight)[..., None]
+            clipped *= (batches[0].pixel_count / drawn.weight)[..., None]
             self.sampler.trust.report(drawn.slot, drawn.uv, clipped, drawn.pixels.used)
         if self.sky_fit:
             color = (drawn.pixels.color.to(opacity) / self._gain(drawn)).view(-1, 3)
-            parts = ((batch.rays.directions, batch.pixels.is_sky, batch.pixels.weight) for batch in batches)
+            parts = ((it.rays.directions[: it.pixel_count], it.pixels.is_sky, it.pixels.weight) for it in batches)
             directions, is_sky, weight = map(torch.cat, zip(*parts, strict=True))
             self.sky_fit.add(directions, color, opacity, is_sky, weight > 0)
         return float(torch.dot(squared.flatten(), drawn.weight.flatten())) / squared.numel()

@@ -65,12 +65,14 @@ class Stepper:
         return outcomes
 
     def _rendered(self, batch: Batch, marching: Marching, fraction: float) -> Step:
-        pipeline, train, rays = self.pipeline, self.pipeline.config.train, batch.rays
+        pipeline, train, whole = self.pipeline, self.pipeline.config.train, batch.rays
+        rays = whole[: batch.pixel_count]
         if train.refine_poses and self.number >= STEPS_BEFORE_REFINING_POSES:
             rays = self.corrections.moved(rays, batch.camera)
-        parts = [rays, *batch.probes.values()]
+            whole = joined([rays, whole[batch.pixel_count :]])
+        parts = [rays, *(whole[part] for part in batch.probes.values())]
         with pipeline.renderer.autocast(pipeline.field):
-            traced = pipeline.renderer(pipeline.field, joined(parts), batch.jitter, marching)
+            traced = pipeline.renderer(pipeline.field, whole, batch.jitter, marching)
         rendered, *further = _split(traced, [len(part) for part in parts])
         probes = dict(zip(batch.probes, zip(parts[1:], further, strict=True), strict=True))
         color = self.corrections.exposed(rendered.color, batch.camera) if train.appearance else rendered.color
