@@ -7,6 +7,7 @@
 
 namespace nerf {
 void bind_splats(nb::module_& module);  // in splats.cpp, which is compiled apart
+void bind_occupancy(nb::module_& module);
 }
 
 using namespace nerf;
@@ -122,19 +123,6 @@ void bind_stages(nb::module_& module) {
 }
 
 void bind_fused(nb::module_& module) {
-    module.def(
-        "dense_corners",
-        [](const Threads& threads, const FieldArguments& field, float threshold, const Array<const int64_t, -1>& bricks,
-           int side, const Array<int64_t, -1>& bits) {
-            const int64_t count = bricks.shape(0);
-            require(side >= 1 && side <= 256, "the occupancy grid must have 1 to 256 bricks along a side");
-            for (int64_t at = 0; at < count; ++at)
-                require(bricks(at) >= 0 && bricks(at) < side * side * side, "a brick is outside the grid");
-            dense_corners(threads, field.field, threshold, bricks.data(), count, side, rows_of(bits, count));
-        },
-        exact("threads"), exact("field"), nb::arg("threshold"), exact("bricks"), exact("side"), exact("bits"),
-        Unlocked());
-
     using Out = const Array<float, -1>&;
     module.def(
         "trace",
@@ -191,4 +179,5 @@ NB_MODULE(NERFCLI_MODULE, module) {
     bind_stages(module);
     bind_fused(module);
     bind_splats(module);
+    bind_occupancy(module);
 }

@@ -1,7 +1,5 @@
 #include "field.h"
 
-#include "../core/marching.h"
-
 namespace nerf {
 namespace {
 
@@ -75,26 +73,6 @@ void Field::backward(const float* activations, const float* grad_log_density, co
             for (int sample = 0; sample < BLOCK; ++sample)
                 for (int feature = 0; feature < c(); ++feature)
                     out[sample * c() + feature] = grad_rows[(row + feature) * BLOCK + sample];
-        }
-    });
-}
-
-void dense_corners(const Threads& threads, const Field& field, float threshold, const int64_t* bricks, int64_t count,
-                   int side, int64_t* bits) {
-    static_assert(BLOCK == BRICK * BRICK * BRICK);
-    threads.run_in_parts(count, 64, [&](int64_t first, int64_t end) {
-        Buffer<float> features(BLOCK * field.feature_count()), activations(BLOCK * field.rows());
-        for (int64_t at = first; at < end; ++at) {
-            const int brick[3] = {int(bricks[at] / side / side), int(bricks[at] / side % side), int(bricks[at] % side)};
-            alignas(64) float points[3 * BLOCK], density[BLOCK];
-            for (int axis = 0; axis < 3; ++axis)
-                for (int bit = 0; bit < BLOCK; ++bit)
-                    points[axis * BLOCK + bit] =
-                        float(brick[axis] * BRICK + (bit >> (4 - 2 * axis) & 3)) * (2.f / (side * BRICK)) - 1.f;
-            field.find_density(points, BLOCK, features.data(), activations.data(), density);
-            uint64_t dense = 0;
-            for (int bit = 0; bit < BLOCK; ++bit) dense |= uint64_t(density[bit] > threshold) << bit;
-            bits[at] = int64_t(dense);
         }
     });
 }

@@ -30,8 +30,4 @@ struct Field {
                   float* grad_weights) const;
 };
 
-// For each of the bricks, a bit for each cell at whose lowest corner the density is above the threshold.
-void dense_corners(const Threads& threads, const Field& field, float threshold, const int64_t* bricks, int64_t count,
-                   int side, int64_t* bits);
-
 }  // namespace nerf

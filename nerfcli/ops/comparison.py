@@ -77,12 +77,19 @@ def _stepped(op: Op, device: torch.device) -> list[Tensor]:
     return [values, gradient != 0, mean, square]
 
 
+def _wanted(op: Op, device: torch.device) -> list[Tensor]:
+    (_, support), clearance = moved(examples.to_occupy(17), device), examples.bricks(16).clearance.to(device)
+    return [op(support, 17, None), op(support, 16, clearance)]
+
+
 OUTPUTS: dict[str, Outputs] = {
     "march": _marched,
     "resample": _resampled,
     "composite": _composited,
     "brick_corners": lambda op, device: [op(torch.arange(0, 12**3, 37, device=device), 12, torch.float32)],
     "pack_bricks": lambda op, device: [op(examples.uniform(200, 64).to(device), 0.5)],
+    "wanted_bricks": _wanted,
+    "occupy": lambda op, device: op(*moved(examples.to_occupy(17), device)),
     "pixel_loss": lambda op, on: [
         it for alpha in (False, True) for it in op(*moved(examples.to_score(201, alpha), on))
     ],

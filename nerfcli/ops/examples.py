@@ -13,7 +13,7 @@ from torch import Tensor
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
 from nerfcli.ops.grid_layout import GridLayout, lay_out
-from nerfcli.ops.structures import BRICK, AdamStep, Bricks, Marching, PixelTargets, Samples
+from nerfcli.ops.structures import BRICK, SUPPORT_SIDE, AdamStep, Bricks, Marching, PixelTargets, Samples
 
 ADAM = AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15)
 NUDGE = 2e-3  # of a step or of the gap between marks: far more than rounding moves either
@@ -59,6 +59,13 @@ def bricks(side: int = 12) -> Bricks:
     clearance = torch.cdist(places, places[filled], p=torch.inf).amin(1).to(torch.uint8)
     bounds = torch.stack([places[filled].amin(0), places[filled].amax(0) + 1]) * (2 / side) - 1
     return Bricks(bits.view(side, side, side), clearance.view(side, side, side), bounds)
+
+
+def to_occupy(side: int) -> tuple[Tensor, Tensor]:
+    """Dense corners, a few to a brick, and a support of scattered blocks with ragged edges."""
+    clumps = bricks(side).bits
+    blocks = (uniform(13, 13, 13, seed=1) < 0.2)[torch.meshgrid([torch.arange(SUPPORT_SIDE) // 5] * 3, indexing="ij")]
+    return clumps & clumps >> 1 & clumps >> 7 & clumps >> 20, blocks & (uniform(*blocks.shape, seed=2) < 0.7)
 
 
 def _tipped(choose: Callable[[Tensor], Samples], offset: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ class StagedBackend:
     encode, march = staticmethod(reference.encode), staticmethod(reference.march)
     resample, composite = staticmethod(reference.resample), staticmethod(reference.composite)
     brick_corners, pack_bricks = staticmethod(reference.brick_corners), staticmethod(reference.pack_bricks)
+    wanted_bricks, occupy = staticmethod(reference.wanted_bricks), staticmethod(reference.occupy)
     pixel_loss, adam_step = staticmethod(reference.pixel_loss), staticmethod(reference.adam_step)
 
     def __init__(self, device: torch.device) -> None:
@@ -67,14 +68,15 @@ class StagedBackend:
         return torch.cat(parts).reshape(-1).to(points.dtype)
 
     def dense_corners(
-        self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, bricks: Tensor, side: int
-    ) -> Tensor:
-        """For the bricks [N] of [side] x 3, a bit for each cell at whose lowest corner a step passes `threshold`."""
-        parts, least = [], float(threshold) / step
+        self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, wanted: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """In the `wanted` bricks, a bit for each lowest corner where a step passes `threshold`; and their number."""
+        corners, least = torch.zeros_like(wanted, dtype=torch.int64), float(threshold) / step
+        bricks = wanted.flatten().nonzero()[:, 0]
         for part in bricks.split(BRICKS_AT_ONCE):
-            density = self.density(field, self.brick_corners(part, side, threshold.dtype).view(-1, 3))
-            parts.append(self.pack_bricks(density.view(-1, BRICK**3), least))
-        return torch.cat(parts)
+            density = self.density(field, self.brick_corners(part, len(wanted), threshold.dtype).view(-1, 3))
+            corners.view(-1)[part] = self.pack_bricks(density.view(-1, BRICK**3), least)
+        return corners, bricks.new_full((), len(bricks))
 
     def trace(
         self, field: Field, weights: FieldWeights | None, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor

@@ -8,6 +8,8 @@ from torch import Tensor
 from nerfcli.ops.grid_layout import GridLayout
 
 BRICK = 4  # cells along a side of a brick, whose 64 cells are the bits of one integer
+SUPPORT_SIDE = 64
+MAX_CLEARANCE = 12
 
 
 class Bricks(NamedTuple):

@@ -40,11 +40,15 @@ class VolumeRenderer(nn.Module):
     def ops(self) -> Backend:
         return backend_for(self.threshold, self.backend)
 
-    @torch.no_grad()
     def update_occupancy(self, field: Field, resolution: int | None = None, everywhere: bool = True) -> int:
         """Find where the field is dense; by default, a function of the weights alone. Returns the probes made."""
-        probe = partial(self.ops.dense_corners, field, fusable_weights(field), self.threshold, self.marching.step)
-        return self.occupancy.update(probe, resolution or self.resolution, everywhere)
+        return int(self.probe(field, resolution, everywhere))
+
+    @torch.no_grad()
+    def probe(self, field: Field, resolution: int | None, everywhere: bool) -> Tensor:
+        """`update_occupancy`, without waiting for the device: the count stays there."""
+        corners = partial(self.ops.dense_corners, field, fusable_weights(field), self.threshold, self.marching.step)
+        return self.occupancy.update(self.ops, corners, resolution or self.resolution, everywhere)
 
     def is_fused(self, field: Field) -> bool:
         return self.ops.fuses and fusable_weights(field) is not None

@@ -37,15 +37,6 @@ def doubled(grid: Tensor) -> Tensor:
     return grid.repeat_interleave(2, 0).repeat_interleave(2, 1).repeat_interleave(2, 2)
 
 
-def dilated(grid: Tensor) -> Tensor:
-    """A boolean grid, grown by one cell in all 26 directions."""
-    for axis in range(3):
-        source, grid, rest = grid, grid.clone(), grid.shape[axis] - 1
-        grid.narrow(axis, 0, rest).logical_or_(source.narrow(axis, 1, rest))
-        grid.narrow(axis, 1, rest).logical_or_(source.narrow(axis, 0, rest))
-    return grid
-
-
 class Hull:
     def __init__(self, silhouettes: Silhouettes, cameras: Cameras) -> None:
         """cameras: the silhouettes' own, in the space to be carved."""

@@ -10,8 +10,9 @@ from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.contraction import contract, expand
 from nerfcli.geometry.frame import SceneFrame
+from nerfcli.ops.reference.occupancy import dilated
 from nerfcli.scene.frustums import bounding_planes
-from nerfcli.scene.hull import OCTANTS, Hull, all_cells, centers, children, dilated, doubled
+from nerfcli.scene.hull import OCTANTS, Hull, all_cells, centers, children, doubled
 from nerfcli.scene.layout import evenly
 from nerfcli.scene.matching import Matches
 from nerfcli.scene.silhouettes import read_silhouettes

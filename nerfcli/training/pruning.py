@@ -42,7 +42,7 @@ class Pruning:
         self.require_something()
 
     def require_something(self) -> None:
-        if not self.pipeline.renderer.occupancy.bits.any():
+        if self.pipeline.renderer.occupancy.empty:
             raise emptied(self.pipeline.config)
 
     def require_opacity(self, summed_opacity: float, samples: float) -> None:

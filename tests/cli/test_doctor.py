@@ -15,7 +15,7 @@ def test_doctor_reports_the_installation_and_every_op(cli):
     assert report["cpu"]["kernels"] in report["cpu"]["instruction_sets"]
     assert len(report["gpus"]) == torch.cuda.device_count()
     names = {check["name"].split()[0] for check in report["checks"]}
-    assert names == {"encode", "march", "pixel_loss", "adam_step", "trace"}
+    assert names == {"encode", "march", "wanted_bricks", "occupy", "pixel_loss", "adam_step", "trace"}
 
 
 def test_doctor_never_compares_the_reference_with_itself(cli):

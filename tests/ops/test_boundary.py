@@ -42,9 +42,11 @@ ARGUMENTS = {
     "resample": lambda: examples.to_resample(MARCHING, RAYS),
     "composite": lambda: (*examples.to_composite(RAYS), 1 / 32),
     "pack_bricks": lambda: (uniform(RAYS, 64), 0.5),
+    "wanted_bricks": lambda: (examples.to_occupy(4)[1], 12, examples.bricks(12).clearance),
+    "occupy": lambda: examples.to_occupy(12),
 }
 NATIVE = {
-    "cpu": ("encode", "march", "adam_step", "trace"),
+    "cpu": ("encode", "march", "adam_step", "trace", "wanted_bricks", "occupy"),
     "cuda": ("encode", "march", "adam_step", "resample", "composite", "pack_bricks"),
 }
 # Changes that leave the arguments sound, as (op, the tensor's place among its tensors, damage).
@@ -64,7 +66,7 @@ DAMAGE = {
 @pytest.fixture
 def ops(request):
     if request.param == "cpu":
-        yield SimpleNamespace(**vars(cpu.stages), trace=cpu.fused.trace)
+        yield SimpleNamespace(**vars(cpu.stages) | vars(cpu.occupancy), trace=cpu.fused.trace)
         return
     if sys.platform != "linux":
         pytest.skip("NVRTC is installed on Linux")
@@ -126,10 +128,10 @@ def test_a_level_that_reaches_past_the_table_is_refused(level, change):
         cpu.stages.encode(*examples.points_and_table(LAYOUT), replace(LAYOUT, levels=levels))
 
 
-@pytest.mark.parametrize(("bricks", "side"), [([-1], 4), ([64], 4), ([0], 0), ([0], 2000)])
-def test_a_brick_outside_the_grid_is_refused(bricks, side):
+@pytest.mark.parametrize("shape", [(0, 0, 0), (4, 4, 5), (257, 257, 257)])
+def test_bricks_that_are_no_grid_are_refused(shape):
     with pytest.raises(ValueError, match="grid"):
-        cpu.fused.dense_corners(weights(), 1.0, torch.tensor(bricks), side)
+        cpu.occupancy.dense_corners(weights(), 1.0, torch.zeros(shape, dtype=torch.bool))
 
 
 @pytest.mark.parametrize(

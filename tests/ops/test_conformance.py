@@ -324,6 +324,25 @@ def test_pack_bricks_agrees_and_counts_neither_nan_nor_the_threshold_as_dense(ba
     assert_conforms(backend, packed, density, arrange=strided)
 
 
+def updated(backend, corners, support):
+    """The grid, and the bricks that a full update and a partial one would probe next."""
+    corners, support = placed(backend, (corners, support), strided)
+    bricks = backend.ops.occupy(corners, support)
+    return [*bricks, *(backend.ops.wanted_bricks(support, len(corners), it) for it in (None, bricks.clearance))]
+
+
+@pytest.mark.parametrize("side", [16, 17, 48])
+@pytest.mark.parametrize("dense", ["nothing", "clumps", "the last corner", "everything"])
+def test_an_update_of_the_occupancy_agrees_bit_for_bit(backend, side, dense):
+    corners, support = examples.to_occupy(16)
+    corners = torch.nn.functional.pad(corners, (side - 16, 0, 0, side - 16, 0, side - 16))
+    if dense != "clumps":
+        corners.fill_(-1 if dense == "everything" else 0)
+    if dense == "the last corner":
+        corners[-1, -1, -1], support[-1, -1, -1] = -(2**63), True
+    assert_conforms(backend, updated, corners, support, tolerance=0)
+
+
 @pytest.mark.parametrize("count", RAGGED)
 def test_adam_step_agrees_for_any_number_of_entries(backend, count):
     assert_conforms(backend, stepped, *examples.to_step(count))

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from nerfcli import VolumeRenderer
 from nerfcli.config import RenderConfig
-from nerfcli.rendering.occupancy import MAX_CLEARANCE
+from nerfcli.ops.structures import MAX_CLEARANCE
 from tests.analytic import Formula, ball, fog, rays_along_x
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops.cpu import fused, modules, stages
+from nerfcli.ops.cpu import fused, modules, occupancy, stages
 from nerfcli.ops.cpu.modules import instruction_sets, using
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
@@ -18,6 +18,7 @@ class CpuBackend(StagedBackend):
     name, fuses = "native", True
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
     pixel_loss, adam_step = staticmethod(stages.pixel_loss), staticmethod(stages.adam_step)
+    wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
     why_unavailable, describe = staticmethod(modules.why_unavailable), staticmethod(modules.chosen)
 
     @property
@@ -25,11 +26,11 @@ class CpuBackend(StagedBackend):
         return replace(super().tuning, samples_in_a_round=3 << 18, bfloat16=self.describe().endswith("bf16"))
 
     def dense_corners(
-        self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, bricks: Tensor, side: int
-    ) -> Tensor:
+        self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, wanted: Tensor
+    ) -> tuple[Tensor, Tensor]:
         if weights:
-            return fused.dense_corners(weights, float(threshold) / step, bricks, side)
-        return super().dense_corners(field, weights, threshold, step, bricks, side)
+            return occupancy.dense_corners(weights, float(threshold) / step, wanted)
+        return super().dense_corners(field, weights, threshold, step, wanted)
 
     def trace(
         self, field: Field, weights: FieldWeights | None, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor

@@ -17,19 +17,10 @@ from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
 _spare_tapes: dict[ModuleType, list[Any]] = defaultdict(list)
 
 
-def _native_field(module: ModuleType, weights: FieldWeights) -> Any:
+def native_field(module: ModuleType, weights: FieldWeights) -> Any:
     density, color = read(weights.density_network, weights.color_network)
     grid = native_grid(module, weights.table, weights.layout)
     return module.Field(grid, density, weights.density_widths, color, weights.color_widths)
-
-
-def dense_corners(weights: FieldWeights, threshold: float, bricks: Tensor, side: int) -> Tensor:
-    """For each of the bricks [N] of [side] x 3, a bit for each cell at whose lowest corner the field is dense."""
-    module, bits = kernels(), torch.empty_like(bricks, memory_format=torch.contiguous_format)
-    module.dense_corners(
-        threads(module), _native_field(module, weights), threshold, *read(bricks), side, *written(bits)
-    )
-    return bits
 
 
 class _Call:
@@ -39,7 +30,7 @@ class _Call:
         self.module, self.weights, self.rays, self.marching = kernels(), weights, rays, marching
         self.arguments = (
             threads(self.module),
-            _native_field(self.module, weights),
+            native_field(self.module, weights),
             native_marching(self.module, rays, bricks, marching, jitter),
         )
         self.tape: Any = None

@@ -4,7 +4,18 @@ from nerfcli.ops.reference.adam import adam_step
 from nerfcli.ops.reference.compositing import composite, resample
 from nerfcli.ops.reference.encoder import encode
 from nerfcli.ops.reference.marching import march
-from nerfcli.ops.reference.occupancy import brick_corners, pack_bricks
+from nerfcli.ops.reference.occupancy import brick_corners, occupy, pack_bricks, wanted_bricks
 from nerfcli.ops.reference.pixel_loss import pixel_loss
 
-__all__ = ["adam_step", "brick_corners", "composite", "encode", "march", "pack_bricks", "pixel_loss", "resample"]
+__all__ = [
+    "adam_step",
+    "brick_corners",
+    "composite",
+    "encode",
+    "march",
+    "occupy",
+    "pack_bricks",
+    "pixel_loss",
+    "resample",
+    "wanted_bricks",
+]

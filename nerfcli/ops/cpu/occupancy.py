@@ -1,0 +1,30 @@
+"""The three ops of an occupancy update."""
+
+import torch
+from torch import Tensor
+
+from nerfcli.ops.cpu.fused import native_field
+from nerfcli.ops.cpu.modules import kernels, threads
+from nerfcli.ops.cpu.stages import read, written
+from nerfcli.ops.reference.occupancy import brick_edges
+from nerfcli.ops.structures import Bricks, FieldWeights
+
+
+def wanted_bricks(support: Tensor, side: int, clearance: Tensor | None) -> Tensor:
+    module, wanted = kernels(), support.new_empty((side,) * 3, dtype=torch.uint8)
+    module.wanted_bricks(threads(module), *read(support.view(torch.uint8), clearance), *written(wanted))
+    return wanted.view(torch.bool)
+
+
+def dense_corners(weights: FieldWeights, density: float, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    module, corners = kernels(), wanted.new_empty(wanted.shape, dtype=torch.int64)
+    arrays = *read(wanted.view(torch.uint8)), *written(corners)
+    probed = module.dense_corners(threads(module), native_field(module, weights), density, *arrays)
+    return corners, corners.new_tensor(probed)
+
+
+def occupy(corners: Tensor, support: Tensor) -> Bricks:
+    module, edges, empty = kernels(), brick_edges(len(corners), corners.device), corners.new_empty
+    bricks = Bricks(empty(corners.shape), empty(corners.shape, dtype=torch.uint8), edges.new_empty(2, 3))
+    module.occupy(threads(module), *read(corners, support.view(torch.uint8), edges), *written(*bricks))
+    return bricks
