@@ -1,13 +1,13 @@
 // One Python module for each instruction set. Python allocates every output, and no array is ever converted: a write
 // to a converted copy would be lost.
 #include "../cpu/adam.h"
-#include "../cpu/pixel_loss.h"
 #include "arguments.h"
 #include "processor.h"
 
 namespace nerf {
 void bind_splats(nb::module_& module);  // in splats.cpp, which is compiled apart
 void bind_occupancy(nb::module_& module);
+void bind_objective(nb::module_& module);
 }
 
 using namespace nerf;
@@ -93,22 +93,6 @@ void bind_stages(nb::module_& module) {
         exact("threads"), exact("marching"), exact("offsets"), exact("ray"), exact("points"), exact("distance"),
         exact("length"), exact("travel"), Unlocked());
 
-    using Colors = const Array<const float, -1, 3>&;
-    using Values = Array<const float, -1>;
-    module.def(
-        "pixel_loss",
-        [](Colors color, const Values& opacity, Colors target, const optional<Values>& alpha, Colors background,
-           const Values& weight, const Array<float, -1>& squared_error, const Array<float, -1, 3>& grad_color,
-           const Array<float, -1>& grad_opacity) {
-            const int64_t count = color.shape(0);
-            pixel_loss(
-                color.data(), rows_of(opacity, count),
-                {rows_of(target, count), rows_of(alpha, count), rows_of(background, count), rows_of(weight, count)},
-                count, {rows_of(squared_error, count), rows_of(grad_color, count), rows_of(grad_opacity, count)});
-        },
-        exact("color"), exact("opacity"), exact("target"), exact_or_none("alpha"), exact("background"), exact("weight"),
-        exact("squared_error"), exact("grad_color"), exact("grad_opacity"));
-
     module.def(
         "adam_step",
         [](const Threads& threads, const Flat& values, const Flat& gradient, const Flat& mean, const Flat& square,
@@ -180,4 +164,5 @@ NB_MODULE(NERFCLI_MODULE, module) {
     bind_fused(module);
     bind_splats(module);
     bind_occupancy(module);
+    bind_objective(module);
 }

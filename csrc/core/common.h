@@ -13,6 +13,8 @@
 
 namespace nerf {
 
+using Index = long long;
+
 // `Real` is a float or, on the CPU, a vector of them. `Word` has as many unsigned integers.
 template <class Real>
 struct Lanes {

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from nerfcli.ops import examples, reference
 from nerfcli.ops.examples import moved
-from nerfcli.ops.protocols import Backend
-from nerfcli.ops.structures import Marching
+from nerfcli.ops.protocols import Backend, fusing
+from nerfcli.ops.structures import Composite, Marching, PixelLoss, PixelTargets, Terms, TermWeights
 
 Op = Callable[..., Any]
 Outputs = Callable[[Op, torch.device], Sequence[Tensor]]
@@ -90,9 +90,6 @@ OUTPUTS: dict[str, Outputs] = {
     "pack_bricks": lambda op, device: [op(examples.uniform(200, 64).to(device), 0.5)],
     "wanted_bricks": _wanted,
     "occupy": lambda op, device: op(*moved(examples.to_occupy(17), device)),
-    "pixel_loss": lambda op, on: [
-        it for alpha in (False, True) for it in op(*moved(examples.to_score(201, alpha), on))
-    ],
     "adam_step": _stepped,
 }
 
@@ -122,6 +119,19 @@ def encode(op: Op, device: torch.device, input_dim: int, level_dim: int, half: b
     return Agreement(name, compare("encode", op, device, outputs).error, tolerance)
 
 
+def pixel_loss(score: Op, device: torch.device) -> Agreement:
+    """What `score` says of the pixels. The tests of training/objective.py check its other terms."""
+
+    def scored(color: Tensor, opacity: Tensor, targets: PixelTargets) -> PixelLoss:
+        terms = Terms(targets, None, None, opacity.long(), None, TermWeights())
+        return score(Composite(color, opacity, opacity, opacity, opacity, 0, 0), color, terms, 1.0)[1]
+
+    def outputs(op: Op, on: torch.device) -> list[Tensor]:
+        return [it for alpha in (False, True) for it in op(*moved(examples.to_score(201, alpha), on))]
+
+    return compare("pixel_loss", scored, device, outputs)
+
+
 def everything(backend: Backend, device: torch.device, level_dim: int) -> list[Agreement]:
     """Each stage that is more than its own twin, with the encoder in three dimensions."""
 
@@ -130,4 +140,5 @@ def everything(backend: Backend, device: torch.device, level_dim: int) -> list[A
 
     halves = sorted({False, backend.tuning.half}) if differs("encode") else []
     encoders = [encode(backend.encode, device, 3, level_dim, half) for half in halves]
-    return encoders + [compare(name, getattr(backend, name), device) for name in OUTPUTS if differs(name)]
+    stages = [compare(name, getattr(backend, name), device) for name in OUTPUTS if differs(name)]
+    return encoders + stages + ([pixel_loss(backend.score, device)] if fusing(backend) else [])

@@ -1,14 +1,27 @@
 """What a back end offers, and what it asks of a field. The reference back end specifies each op."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.grid_layout import GridLayout
-from nerfcli.ops.structures import AdamStep, Bricks, Composite, FieldWeights, Marching, PixelLoss, PixelTargets, Samples
+from nerfcli.ops.structures import (
+    AdamSlot,
+    AdamStep,
+    Bricks,
+    Composite,
+    FieldWeights,
+    Lesson,
+    Marching,
+    PixelLoss,
+    Samples,
+    Scaling,
+    Terms,
+)
 
 
 class Field(Protocol):
@@ -60,5 +73,24 @@ class Backend(Protocol):
     def composite(self, optical_depth: Tensor, color: Tensor, samples: Samples, step: float) -> Composite: ...
     def brick_corners(self, bricks: Tensor, side: int, dtype: torch.dtype) -> Tensor: ...
     def pack_bricks(self, density: Tensor, threshold: float) -> Tensor: ...
-    def pixel_loss(self, color: Tensor, opacity: Tensor, targets: PixelTargets) -> PixelLoss: ...
     def adam_step(self, values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep) -> None: ...
+    def half_copy(self, table: Tensor) -> Tensor | None: ...
+    def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None: ...
+
+
+class FusingBackend(Backend, Protocol):
+    """The twin of these ops is autograd of the terms in training/objective.py. Parameters' `grad` is added to."""
+
+    def score(
+        self, rendered: Composite, directions: Tensor, terms: Terms, scale: Tensor | float
+    ) -> tuple[list[Tensor], PixelLoss]:
+        """The built-in terms' gradients against the rays' colour, opacity, depth and distortion, times `scale`."""
+
+    def backpropagate(
+        self, weights: FieldWeights, bricks: Bricks, marching: Marching, lesson: Lesson
+    ) -> tuple[Composite, PixelLoss]:
+        """Trace, score and differentiate, with no graph."""
+
+
+def fusing(ops: Backend) -> TypeGuard[FusingBackend]:
+    return ops.fuses

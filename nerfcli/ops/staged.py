@@ -1,5 +1,6 @@
 """The reference back end: rendering in stages, each in plain torch. The other back ends replace what they can."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -9,8 +10,9 @@ from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
 from nerfcli.ops.protocols import Field, Tuning
+from nerfcli.ops.reference.adam import unscale_
 from nerfcli.ops.reference.marching import points_at
-from nerfcli.ops.structures import BRICK, Bricks, Composite, FieldWeights, Marching
+from nerfcli.ops.structures import BRICK, AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
 
 # With this few points at once, the activations stay in cache.
 CPU_THREAD = Tuning(1e6, 1 << 13, 3 << 14, 1 << 15, 1 << 15, points_at_once=1 << 15, steps_at_once=1 << 22)
@@ -35,7 +37,7 @@ class StagedBackend:
     resample, composite = staticmethod(reference.resample), staticmethod(reference.composite)
     brick_corners, pack_bricks = staticmethod(reference.brick_corners), staticmethod(reference.pack_bricks)
     wanted_bricks, occupy = staticmethod(reference.wanted_bricks), staticmethod(reference.occupy)
-    pixel_loss, adam_step = staticmethod(reference.pixel_loss), staticmethod(reference.adam_step)
+    adam_step = staticmethod(reference.adam_step)
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -52,6 +54,20 @@ class StagedBackend:
 
     def describe(self) -> str:
         return "plain torch"
+
+    def half_copy(self, table: Tensor) -> Tensor | None:
+        """An fp16 copy of a table, if the fused ops would rather read that."""
+        return None
+
+    def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
+        """Adam's step for every parameter, which clears the gradients."""
+        if scaling:
+            unscale_([slot.gradient for slot in slots], scaling)
+        for slot in slots:
+            plain = slot.values.dtype == torch.float32 and slot.values.is_contiguous()
+            (self.adam_step if plain else reference.adam_step)(*slot[:4], step._replace(rate=step.rate * slot.rate))
+            if slot.half is not None:
+                slot.half.copy_(slot.values)
 
     @torch.no_grad()
     def density(self, field: Field, points: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from nerfcli.geometry.rays import Rays
 from nerfcli.ops.grid_layout import GridLayout
 
 BRICK = 4  # cells along a side of a brick, whose 64 cells are the bits of one integer
@@ -45,8 +46,8 @@ class Composite(NamedTuple):
     depth: Tensor  # [R]: the sum of weight x distance
     distortion: Tensor  # [R]: how spread out the weights are
     surface: Tensor  # [R]: the distance at which opacity passes one half, or 0. It has no gradient.
-    shaded: int  # samples that got a colour
-    evaluated: int  # samples that got a density
+    shaded: int | Tensor  # samples that got a colour. A step's counts may stay on the device.
+    evaluated: int | Tensor  # samples that got a density
 
 
 class PixelTargets(NamedTuple):
@@ -58,8 +59,53 @@ class PixelTargets(NamedTuple):
 
 class PixelLoss(NamedTuple):
     squared_error: Tensor  # [R], the mean over the channels
-    grad_color: Tensor  # [R, 3]
-    grad_opacity: Tensor  # [R]
+    grad_color: Tensor  # [R, 3], against the colour at the photograph's exposure
+
+
+class ProbeSpan(NamedTuple):
+    """The rays of a step that serve one term, and the weight of each."""
+
+    first: int = 0
+    end: int = 0
+    weight: float = 0.0
+
+
+class TermWeights(NamedTuple):
+    distortion: float = 0.0
+    depth: float = 0.0
+    free_space: ProbeSpan = ProbeSpan()
+    surface: ProbeSpan = ProbeSpan()
+    clearance: ProbeSpan = ProbeSpan()
+    flatness: ProbeSpan = ProbeSpan()  # three rays to a line
+
+
+class Terms(NamedTuple):
+    """What the built-in terms of training/objective.py need to know. The first R rays of a step are the pixels'."""
+
+    targets: PixelTargets
+    distance: Tensor | None  # [R]; 0 where unknown
+    is_sky: Tensor | None  # bool [R]
+    camera: Tensor  # int64 [R]
+    log_gain: Tensor | None  # [cameras, 3]
+    weights: TermWeights
+
+
+class Poses(NamedTuple):
+    """Each camera's pending correction."""
+
+    turn: Tensor  # [cameras, 3]: axis times angle, about the camera's centre
+    move: Tensor  # [cameras, 3]
+
+
+class Lesson(NamedTuple):
+    """A step's rays, and what to learn from them."""
+
+    rays: Rays
+    jitter: Tensor
+    terms: Terms
+    poses: Poses | None  # which move the pixels' rays
+    scale: Tensor | float  # multiplies every gradient
+    expected: tuple[int, int]  # about so many shaded and evaluated samples, for buffers that are sized beforehand
 
 
 @dataclass(frozen=True)
@@ -72,6 +118,7 @@ class FieldWeights:
     density_widths: tuple[int, ...]
     color_network: Tensor
     color_widths: tuple[int, ...]
+    half_table: Tensor | None = None  # the back end's `half_copy` of the table, where the optimiser keeps one
 
 
 class AdamStep(NamedTuple):
@@ -82,3 +129,24 @@ class AdamStep(NamedTuple):
     square_decay: float
     square_scale: float
     epsilon: float
+
+
+class AdamSlot(NamedTuple):
+    """One parameter's tensors, all of one shape."""
+
+    values: Tensor
+    gradient: Tensor
+    mean: Tensor
+    square: Tensor
+    rate: float  # multiplies the step's
+    half: Tensor | None = None  # a `half_copy` of the values, to be kept equal to them
+    shows_overflow: bool = True  # False if any overflow of this gradient also shows in another's
+
+
+class Scaling(NamedTuple):
+    """A loss scale (Micikevicius et al. 2018). A step divides its gradients by it, and then changes it in place."""
+
+    scale: Tensor
+    growth: float  # unless a gradient overflowed, which halves the scale and skips the step
+    least: float
+    most: float

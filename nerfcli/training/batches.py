@@ -67,7 +67,6 @@ class Step:
     marching: Marching
     color: Tensor  # [R, 3]: the rendered colour, at each photograph's exposure
     probes: dict[str, tuple[Rays, Composite]]  # further rays that were rendered for the built-in terms
-    pixel_loss: PixelLoss
 
     def render(self, rays: Rays) -> Composite:
         """Further rays, with gradients, marched as this step's are."""

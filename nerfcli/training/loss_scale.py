@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nerfcli.ops.structures import Scaling
+
 FIRST_SCALE, MIN_SCALE, MAX_SCALE = 2.0**16, 1.0, 2.0**24
 STEPS_BEFORE_DOUBLING = 500
 
@@ -22,6 +24,12 @@ class _Loss(torch.autograd.Function):
         return None, *ctx.grad_outputs
 
 
+def backward(gradients: list[tuple[Tensor, Tensor]]) -> None:
+    """Takes outputs, each with the loss's gradient against it."""
+    outputs, grads = zip(*gradients, strict=True)
+    _Loss.apply(grads, *outputs).backward()
+
+
 class LossScale:
     """Does nothing unless `enabled`."""
 
@@ -30,24 +38,15 @@ class LossScale:
         self.scale = torch.full((), FIRST_SCALE, device=device)
         self._steps = 0
 
-    def backward(self, gradients: list[tuple[Tensor, Tensor]], parts: int = 1) -> None:
-        """Takes outputs, each with the loss's gradient against it, for one of so many parts of a batch."""
-        outputs, grads = zip(*gradients, strict=True)
-        if self.enabled or parts > 1:
-            grads = tuple(grad / parts * self.scale if self.enabled else grad / parts for grad in grads)
-        _Loss.apply(grads, *outputs).backward()
-
-    def unscale_(self, gradients: list[Tensor]) -> None:
-        """After an overflow, halve the scale and make every gradient zero, which SparseAdam takes as no step.
-
-        Call it after summing over the ranks, so that all of them skip the same steps.
-        """
+    def factor(self, parts: int) -> Tensor | float:
+        """On the gradients of one of so many parts of a batch."""
         if not self.enabled:
-            return
-        finite = torch.stack([gradient.sum() for gradient in gradients]).sum().isfinite()
-        factor = finite / self.scale
-        for gradient in gradients:
-            gradient.mul_(factor).nan_to_num_(0)
+            return 1 / parts
+        return self.scale if parts == 1 else self.scale / parts
+
+    def next_step(self) -> Scaling | None:
+        """For the optimiser, which comes after the sum over the ranks, so that all of them skip the same steps."""
+        if not self.enabled:
+            return None
         self._steps += 1
-        growth = 2.0 if self._steps % STEPS_BEFORE_DOUBLING == 0 else 1.0
-        self.scale = torch.where(finite, self.scale * growth, self.scale / 2).clamp(MIN_SCALE, MAX_SCALE)
+        return Scaling(self.scale, 2.0 if self._steps % STEPS_BEFORE_DOUBLING == 0 else 1.0, MIN_SCALE, MAX_SCALE)

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from nerfcli.errors import UserError
-from nerfcli.ops.backends import backend_for
 from nerfcli.ops.memory import table_zeros_like
-from nerfcli.ops.structures import AdamStep
+from nerfcli.ops.protocols import Backend
+from nerfcli.ops.structures import AdamSlot, AdamStep, Scaling
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.96
 EPSILON = 1e-15  # a table's gradients are tiny, and must not vanish beside it
@@ -20,13 +19,15 @@ class _Slot:
     rate: float
     mean: Tensor
     square: Tensor
+    half: Tensor | None = None
+    copied_version: int = -1
 
 
 class SparseAdam:
     """Owns each parameter's gradient buffer, and clears it in the same pass that applies it."""
 
-    def __init__(self, backend: str) -> None:
-        self.backend = backend
+    def __init__(self, ops: Backend) -> None:
+        self.ops = ops
         self.slots: dict[str, _Slot] = {}
 
     def add(self, name: str, parameter: Tensor, rate: float) -> None:
@@ -36,17 +37,21 @@ class SparseAdam:
     def gradients(self) -> list[Tensor]:
         return [slot.parameter.grad for slot in self.slots.values() if slot.parameter.grad is not None]
 
-    def step(self, number: int, rate_factor: float) -> None:
-        """`number` counts from 1."""
-        rate_factor /= 1 - MEAN_DECAY**number
-        square_scale = 1 / (1 - SQUARE_DECAY**number)
-        for slot in self.slots.values():
-            values = slot.parameter.detach()
-            plain = values.dtype == torch.float32 and values.is_contiguous()
-            step = AdamStep(slot.rate * rate_factor, MEAN_DECAY, SQUARE_DECAY, square_scale, EPSILON)
-            assert slot.parameter.grad is not None
-            ops = backend_for(values, self.backend if plain else "reference")
-            ops.adam_step(values, slot.parameter.grad, slot.mean, slot.square, step)
+    def half_copy(self, table: Tensor) -> Tensor | None:
+        """The back end's fp16 copy of a table that is trained. From now on, each step keeps it up to date."""
+        slot = next((slot for slot in self.slots.values() if slot.parameter is table), None)
+        if slot and slot.copied_version != table._version:  # which torch's writes change, and the kernels' do not
+            slot.half, slot.copied_version = self.ops.half_copy(table.detach()), table._version
+        return slot.half if slot else None
+
+    def step(self, number: int, rate_factor: float, scaling: Scaling | None = None, safe: Tensor | None = None) -> None:
+        """`number` counts from 1. The gradient of the parameter `safe` need not be searched for an overflow."""
+        rate, square_scale = rate_factor / (1 - MEAN_DECAY**number), 1 / (1 - SQUARE_DECAY**number)
+        slots = [
+            AdamSlot(it.parameter.detach(), gradient, it.mean, it.square, it.rate, it.half, it.parameter is not safe)
+            for it, gradient in zip(self.slots.values(), self.gradients(), strict=True)
+        ]
+        self.ops.optimize(slots, AdamStep(rate, MEAN_DECAY, SQUARE_DECAY, square_scale, EPSILON), scaling)
 
     def release(self) -> None:
         for slot in self.slots.values():

@@ -1,5 +1,7 @@
 """When training probes the field for empty space."""
 
+from torch import Tensor
+
 from nerfcli.config import Config
 from nerfcli.config.changes import flag_of, flattened
 from nerfcli.errors import NerfError
@@ -28,18 +30,21 @@ class Pruning:
         self.credit = 0.0
         self.fraction = 0.0
 
-    def after_round(self, stage: Stage, fraction: float, evaluated: float) -> None:
+    def after_round(self, stage: Stage, fraction: float) -> list[Tensor | float]:
+        """Probes if that is due, without waiting for the device. Returns the first two arguments of `note`."""
         renderer = self.pipeline.renderer
         everywhere = any(self.fraction < mark <= fraction for mark in FULL_PROBES_AT)
         self.fraction = fraction
-        if not stage.threshold_share:
-            return
-        self.credit = min(0.0, self.credit + evaluated * PROBES_FOR_EACH_SAMPLE)
-        if self.credit < 0 and not everywhere:
-            return
+        if fraction >= 1 or not stage.threshold_share or (self.credit < 0 and not everywhere):
+            return [0, 0]
         renderer.threshold.fill_(renderer.config.occupancy_threshold * stage.threshold_share)
-        self.credit -= renderer.update_occupancy(self.pipeline.field, stage.occupancy_resolution, everywhere)
-        self.require_something()
+        return [renderer.probe(self.pipeline.field, stage.occupancy_resolution, everywhere), renderer.occupancy.empty]
+
+    def note(self, probed: float, empty: float, evaluated: float) -> None:
+        """A round's samples pay for later probes."""
+        if empty:
+            raise emptied(self.pipeline.config)
+        self.credit = min(0.0, self.credit - probed + evaluated * PROBES_FOR_EACH_SAMPLE)
 
     def require_something(self) -> None:
         if self.pipeline.renderer.occupancy.empty:

@@ -1,19 +1,24 @@
 """One step: render a batch, differentiate the objective, and move the weights."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from nerfcli.errors import UserError
 from nerfcli.fields.grid_encoder import GridEncoder
-from nerfcli.geometry.rays import joined
-from nerfcli.ops.structures import Composite, Marching, PixelLoss
+from nerfcli.fields.grid_field import fusable_weights
+from nerfcli.geometry.rays import Rays, joined
+from nerfcli.ops.protocols import fusing
+from nerfcli.ops.reference import pixel_loss
+from nerfcli.ops.structures import Composite, Lesson, Marching, PixelLoss, Poses
 from nerfcli.pipeline import Pipeline
 from nerfcli.training import schedule
 from nerfcli.training.batches import Batch, Step
 from nerfcli.training.corrections import Corrections
-from nerfcli.training.loss_scale import LossScale
-from nerfcli.training.objective import Objective
+from nerfcli.training.loss_scale import LossScale, backward
+from nerfcli.training.objective import Objective, native_terms
 from nerfcli.training.optimizer import SparseAdam
 from nerfcli.training.ranks import Ranks
 
@@ -24,8 +29,8 @@ STEPS_BEFORE_REFINING_POSES = 256  # a field with no surfaces yet would lead the
 class Outcome(NamedTuple):
     pixel_loss: PixelLoss
     opacity: Tensor  # [R]
-    shaded: int
-    evaluated: int
+    shaded: int | Tensor
+    evaluated: int | Tensor
     losses: dict[str, Tensor]
 
 
@@ -34,7 +39,8 @@ class Stepper:
         self.pipeline, self.objective, self.ranks, self.number = pipeline, objective, ranks, 0
         self.corrections = Corrections(len(pipeline.cameras), trained).to(pipeline.device)
         self.loss_scale = LossScale(pipeline.device, pipeline.renderer.uses_half(pipeline.field))
-        self.optimizer = optimizer = SparseAdam(pipeline.renderer.backend)
+        self.ops = pipeline.renderer.ops
+        self.optimizer = optimizer = SparseAdam(self.ops)
         train, field = pipeline.config.train, pipeline.field
         tables = {module.embeddings for module in field.modules() if isinstance(module, GridEncoder)}
         for name, weights in field.named_parameters("field"):
@@ -48,36 +54,72 @@ class Stepper:
             optimizer.add("turn", self.corrections.turn, TURN_RATE)
             optimizer.add("move", self.corrections.move, MOVE_RATE)
 
-    def step(self, parts: list[Batch], marching: Marching, fraction: float, measure: bool) -> list[Outcome]:
-        """The parts' gradients are averaged. The built-in terms' values are found only if `measure`."""
-        outcomes = []
+    def step(
+        self, parts: list[Batch], marching: Marching, fraction: float, measure: bool, expected: tuple[int, int]
+    ) -> list[Outcome]:
+        """The parts' gradients are averaged. The built-in terms' values are found only if `measure`.
+
+        The standard field with the built-in terms is one op. Anything of the user's goes through autograd.
+        """
+        ops, outcomes, safe = self.ops, [], None
+        weights = None if self.objective.own else fusable_weights(self.pipeline.field)
         for batch in parts:
-            step = self._rendered(batch, marching, fraction)
-            gradients, losses = self.objective(step, measure)
-            self.loss_scale.backward(gradients, len(parts))
-            opacity, (shaded, evaluated) = step.rendered.opacity.detach(), step.rendered[-2:]
-            outcomes.append(Outcome(step.pixel_loss, opacity, shaded, evaluated, losses))
+            lesson = self._lesson(batch, self.loss_scale.factor(len(parts)), expected)
+            if weights and fusing(ops):
+                weights, safe = replace(weights, half_table=self.optimizer.half_copy(weights.table)), weights.table
+                traced, errors = ops.backpropagate(weights, self.pipeline.renderer.occupancy.bricks, marching, lesson)
+                losses = self._measured(batch, traced, marching, fraction) if measure else {}
+            else:
+                traced, errors, losses = self._through_autograd(batch, lesson, marching, fraction, measure)
+            outcomes.append(Outcome(errors, traced.opacity.detach()[: batch.pixel_count], *traced[-2:], losses))
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)
-        self.loss_scale.unscale_(self.optimizer.gradients())
-        self.optimizer.step(self.number + 1, schedule.rate_factor(self.number, fraction))
+        rate = schedule.rate_factor(self.number, fraction)
+        self.optimizer.step(self.number + 1, rate, self.loss_scale.next_step(), safe)
         self.number += 1
         return outcomes
 
-    def _rendered(self, batch: Batch, marching: Marching, fraction: float) -> Step:
-        pipeline, train, whole = self.pipeline, self.pipeline.config.train, batch.rays
-        rays = whole[: batch.pixel_count]
-        if train.refine_poses and self.number >= STEPS_BEFORE_REFINING_POSES:
-            rays = self.corrections.moved(rays, batch.camera)
-            whole = joined([rays, whole[batch.pixel_count :]])
-        parts = [rays, *(whole[part] for part in batch.probes.values())]
+    def _lesson(self, batch: Batch, scale: Tensor | float, expected: tuple[int, int]) -> Lesson:
+        train, corrections = self.pipeline.config.train, self.corrections
+        terms = native_terms(batch, train, self.number, corrections.log_gain if train.appearance else None)
+        refines = train.refine_poses and self.number >= STEPS_BEFORE_REFINING_POSES
+        poses = Poses(corrections.turn, corrections.move) if refines else None
+        return Lesson(batch.rays, batch.jitter, terms, poses, scale, expected)
+
+    @torch.no_grad()
+    def _measured(self, batch: Batch, traced: Composite, marching: Marching, fraction: float) -> dict[str, Tensor]:
+        return self.objective.built_in_values(self._seen_by_terms(batch, batch.rays, traced, marching, fraction))
+
+    def _through_autograd(
+        self, batch: Batch, lesson: Lesson, marching: Marching, fraction: float, measure: bool
+    ) -> tuple[Composite, PixelLoss, dict[str, Tensor]]:
+        pipeline, ops, rays = self.pipeline, self.ops, batch.rays
+        if lesson.poses:
+            rays = joined([self.corrections.moved(rays[: batch.pixel_count], batch.camera), rays[batch.pixel_count :]])
         with pipeline.renderer.autocast(pipeline.field):
-            traced = pipeline.renderer(pipeline.field, whole, batch.jitter, marching)
+            traced = pipeline.renderer(pipeline.field, rays, batch.jitter, marching)
+        step = self._seen_by_terms(batch, rays, traced, marching, fraction)
+        if fusing(ops):
+            grads, errors = ops.score(traced, rays.directions, lesson.terms, lesson.scale)
+            gradients = list(zip(traced[:4], grads, strict=True))
+            with torch.no_grad():
+                values = self.objective.built_in_values(step) if measure else {}
+        else:
+            errors, gradients = pixel_loss(step.color, step.rendered.opacity, lesson.terms.targets), []
+            values = self.objective.built_in_values(step)
+        values |= self.objective.own_values(step)
+        gradients += [(it, torch.ones_like(it) * lesson.scale) for it in values.values() if it.requires_grad]
+        backward(gradients)
+        return traced, errors, {name: value.detach() for name, value in values.items()}
+
+    def _seen_by_terms(self, batch: Batch, rays: Rays, traced: Composite, marching: Marching, fraction: float) -> Step:
+        parts = [rays[: batch.pixel_count], *(rays[part] for part in batch.probes.values())]
         rendered, *further = _split(traced, [len(part) for part in parts])
         probes = dict(zip(batch.probes, zip(parts[1:], further, strict=True), strict=True))
-        color = self.corrections.exposed(rendered.color, batch.camera) if train.appearance else rendered.color
-        pixel_loss = pipeline.renderer.ops.pixel_loss(color, rendered.opacity.detach(), batch.pixels.targets)
-        return Step(pipeline, rays, batch.pixels, rendered, self.number, fraction, marching, color, probes, pixel_loss)
+        color = rendered.color
+        if self.pipeline.config.train.appearance:
+            color = self.corrections.exposed(color, batch.camera)
+        return Step(self.pipeline, parts[0], batch.pixels, rendered, self.number, fraction, marching, color, probes)
 
 
 def _split(traced: Composite, counts: list[int]) -> list[Composite]:

@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 
 from nerfcli.checkpoint import TrainingState
 from nerfcli.data.capture import Capture
@@ -40,6 +41,19 @@ class Progress:
     losses: dict[str, float] = field(default_factory=dict)  # each term of the last step's loss, with its weight
 
 
+def _total(numbers: Sequence[Tensor | float]) -> Tensor | float:
+    tensors = [number for number in numbers if isinstance(number, Tensor)]
+    if len(numbers) == 1 or not tensors:
+        return numbers[0] if tensors else sum(numbers)
+    return torch.stack(tensors).sum(dtype=torch.float32)
+
+
+def _read_back(numbers: Sequence[Tensor | float]) -> list[float]:
+    """With one wait for the device, which is the only one in a round."""
+    found = iter(torch.stack([number.float() for number in numbers if isinstance(number, Tensor)]).tolist())
+    return [next(found) if isinstance(number, Tensor) else number for number in numbers]
+
+
 class Trainer:
     """Trains within the budgets of `pipeline.config`, of which `spent_seconds` have gone into setting up."""
 
@@ -56,7 +70,7 @@ class Trainer:
         self.started = time.perf_counter() - spent_seconds
         self.pipeline, self.config, self.dataset, self.ranks = pipeline, pipeline.config, dataset, ranks or Ranks()
         self.capture, self.seconds, self.finished = capture, spent_seconds, False
-        self.rays_per_sample = 1 / 32
+        self.rays_per_sample, self.evaluated_per_ray = 1 / 32, 0.0
         trained = torch.tensor(capture.indices("train"))
         self.camera_distance = float(pipeline.cameras.poses[trained, :, 3].norm(dim=-1).median())
         self.stepper = Stepper(pipeline, trained, objective or Objective(), self.ranks)
@@ -111,9 +125,12 @@ class Trainer:
             # A nearly empty field must not ask for rays without bound.
             rays = max(MIN_RAYS, round(stage.batch_samples * min(self.rays_per_sample, 2) / self.ranks.count))
             began = self.seconds
-            totals, losses = self._round(stage, steps, rays)
-            self.seconds, loss, cast, shaded, evaluated, opacity = self._agreed(
-                [time.perf_counter() - self.started, *totals]
+            totals, terms = self._round(stage, steps, rays)
+            totals += self.pruning.after_round(stage, self._fraction())
+            numbers = _read_back([*totals, *terms.values()])
+            losses = dict(zip(terms, numbers[len(totals) :], strict=True))
+            self.seconds, loss, cast, shaded, evaluated, opacity, probed, empty = self._agreed(
+                [time.perf_counter() - self.started, *numbers[: len(totals)]]
             )
             if not math.isfinite(loss):
                 raise NerfError(
@@ -121,11 +138,12 @@ class Trainer:
                     "Lower --train.learning-rate and --train.network-learning-rate."
                 )
             self.pruning.require_opacity(opacity, evaluated / steps)
+            self.pruning.note(probed, empty, evaluated * self.ranks.count)
+            self.evaluated_per_ray = evaluated / cast
             self.rays_per_sample = min(cast / max(shaded, 1), 4 * self.rays_per_sample)
             rounds_done, seconds_per_step = rounds_done + 1, (self.seconds - began) / steps
             fraction = self._fraction()
             if fraction < 1:
-                self.pruning.after_round(stage, fraction, evaluated * self.ranks.count)
                 self.dataset.rotate(wait=self.config.max_seconds is None, progress=fraction)
             else:
                 self._finish()
@@ -159,7 +177,9 @@ class Trainer:
         if isinstance(own, GridField) and isinstance(own.encoder, GridEncoder):
             own.active_levels = math.ceil(count * own.encoder.num_levels / self.config.field.num_levels)
 
-    def _round(self, stage: schedule.Stage, steps: int, rays: int) -> tuple[list[float], dict[str, float]]:
+    def _round(
+        self, stage: schedule.Stage, steps: int, rays: int
+    ) -> tuple[list[Tensor | float], dict[str, Tensor | float]]:
         """The mean squared error; counts of rays, shaded and evaluated samples; the last step's opacity and losses."""
         train, final = self.config.train, self.pipeline.renderer.marching
         self.batcher.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
@@ -168,14 +188,17 @@ class Trainer:
         marching = final._replace(step=final.step * stage.step_factor, damping_distance=damping)
         parts = math.ceil(stage.batch_samples / self.ranks.count / self.pipeline.renderer.ops.tuning.samples_in_a_part)
         drawn, results = self.batcher.sampler.draw(math.ceil(rays / parts), steps * parts), []
+        expected = stage.batch_samples // (self.ranks.count * parts), math.ceil(self.evaluated_per_ray * rays / parts)
         with torch.enable_grad():
             batches = self.batcher.batches(drawn, steps * parts)
             for first in range(0, len(batches), parts):
-                last = first + parts == len(batches)
-                results += self.stepper.step(batches[first : first + parts], marching, self._fraction(), measure=last)
+                last, batch = first + parts == len(batches), batches[first : first + parts]
+                results += self.stepper.step(batch, marching, self._fraction(), measure=last, expected=expected)
         errors, opacities, shaded, evaluated, values = zip(*results, strict=True)
         self.stepper.corrections.settle(self.pipeline.cameras, bool(train.refine_poses))
         self.pipeline.log_gain.copy_(self.stepper.corrections.log_gain.detach())
         error = self.batcher.learn(drawn, batches, errors, torch.cat(opacities))
-        losses = {name: sum(float(part[name]) for part in values[-parts:]) / parts for name in values[-1]}
-        return [error, drawn.x.numel(), sum(shaded), sum(evaluated), float(torch.cat(opacities[-parts:]).sum())], losses
+        losses = {name: _total([part[name] for part in values[-parts:]]) for name in values[-1]}
+        losses = losses if parts == 1 else {name: total / parts for name, total in losses.items()}
+        opacity = _total([part.sum() for part in opacities[-parts:]])
+        return [error, drawn.x.numel(), _total(shaded), _total(evaluated), opacity], losses

@@ -13,7 +13,7 @@ import torch
 from nerfcli.config import FieldConfig
 from nerfcli.fields.grid_field import GridField, fusable_weights
 from nerfcli.ops import cpu, cuda, examples
-from nerfcli.ops.cpu.fused import _Call
+from nerfcli.ops.cpu.fused import Call
 from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.ops.cpu.stages import native_grid, native_marching
 from nerfcli.ops.examples import uniform, with_each_tensor
@@ -159,7 +159,7 @@ def test_weights_that_do_not_fill_their_layers_are_refused():
 
 def test_a_backward_pass_with_the_tape_of_other_rays_is_refused():
     field, rays, bricks, marching, jitter = to_trace()
-    whole, part = _Call(field, rays, bricks, marching, jitter), _Call(field, rays[:2], bricks, marching, jitter[:2])
+    whole, part = Call(field, rays, bricks, marching, jitter), Call(field, rays[:2], bricks, marching, jitter[:2])
     whole.forward(recording=True)
     part.tape = whole.tape
     with pytest.raises(ValueError, match="another call"):

@@ -92,10 +92,6 @@ def stepped(backend, *arguments, arrange=torch.clone):
     return tensors
 
 
-def scored(backend, *arguments, arrange=torch.clone):
-    return backend.ops.pixel_loss(*placed(backend, arguments, arrange))
-
-
 def packed(backend, density, arrange=torch.clone):
     return [backend.ops.pack_bricks(*placed(backend, (density,), arrange), 0.5)]
 
@@ -358,23 +354,6 @@ def test_adam_step_leaves_untouched_entries_bit_for_bit_and_clears_the_gradient(
     after, untouched = moved(stepped(backend, *before), CPU), before[1] == 0
     assert not after[1].any() and (after[0] != before[0])[~untouched].all()
     assert all(torch.equal(old[untouched], new[untouched]) for old, new in zip(before, after, strict=True))
-
-
-@pytest.mark.parametrize("count", RAGGED)
-@pytest.mark.parametrize("transparent", [False, True])
-def test_pixel_loss_agrees(backend, count, transparent):
-    assert_conforms(backend, scored, *examples.to_score(count, transparent), arrange=strided)
-
-
-def test_pixel_loss_is_the_gradient_of_a_huber_loss_and_of_the_silhouettes_shortfall():
-    color, opacity, targets = examples.to_score(200, transparent=True)
-    color, opacity = color.requires_grad_(), opacity.requires_grad_()
-    render = color + (1 - opacity[:, None]) * targets.background
-    photograph = targets.color + (1 - targets.alpha[:, None]) * targets.background
-    huber = torch.nn.functional.huber_loss(render, photograph, reduction="none", delta=0.1).sum(1)
-    shortfall = (opacity - targets.alpha * opacity.log()) * (opacity < targets.alpha)
-    gradients = torch.autograd.grad((huber + 0.01 * shortfall) @ targets.weight, [color, opacity])
-    assert_same(reference.pixel_loss(color, opacity, targets), [(render - photograph).square().mean(1), *gradients])
 
 
 def test_adam_step_moves_an_entry_whose_gradient_is_tiny(backend):

@@ -1,5 +1,4 @@
 import copy
-from dataclasses import replace
 
 import pytest
 import torch
@@ -7,8 +6,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import nerfcli
 from nerfcli.data.synthetic import write_scene
+from nerfcli.ops.examples import uniform
 from nerfcli.ops.structures import Composite
 from nerfcli.training import objective
+from nerfcli.training.step import Stepper
+
+STEP = Stepper.step
 
 
 @pytest.fixture(scope="module")
@@ -28,34 +31,71 @@ def last_step(train, changes, **options):
     return steps[-1]
 
 
-def with_leaves(step):
-    """The step, with outputs that are the ends of their graph."""
+def gradients_of_a_step(stepper, *arguments, **options):
+    """Of every parameter, and the step's outcome. Nothing is moved."""
+    stepper, found = copy.copy(stepper), []
 
-    def cut(composite):
-        return Composite(*(it.detach().requires_grad_() for it in composite[:5]), 0, 0)
+    def keep(*_):
+        found.extend(gradient.clone() for gradient in stepper.optimizer.gradients())
+        for gradient in stepper.optimizer.gradients():
+            gradient.zero_()
 
-    probes = {name: (rays, cut(rendered)) for name, (rays, rendered) in step.probes.items()}
-    return replace(step, rendered=cut(step.rendered), color=step.color.detach().requires_grad_(), probes=probes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stepper.optimizer, "step", keep)
+        (outcome,) = STEP(stepper, *arguments, **options)
+    return [*found, *outcome.pixel_loss], outcome.losses
 
 
-@pytest.mark.parametrize("backend", ["native", "reference"])
-def test_gradients_by_hand_are_autograds_of_the_values(train, outdoors, demo_capture, tmp_path, monkeypatch, backend):
+@pytest.mark.parametrize("own", [{}, {"nothing": lambda step: 0 * step.color.sum()}], ids=["one op", "a graph"])
+def test_the_kernels_gradients_are_autograds_of_the_terms(train, outdoors, demo_capture, tmp_path, monkeypatch, own):
     monkeypatch.setattr(objective.schedule, "distortion_share", lambda _: 1.0)
+    monkeypatch.setattr("nerfcli.training.step.STEPS_BEFORE_REFINING_POSES", 0)
     seen = set()
+
+    def compared(stepper, *arguments, **options):
+        if stepper.number == 2:
+            options["measure"], corrections = True, stepper.corrections
+            corrections.log_gain.detach().copy_(uniform(*corrections.log_gain.shape, low=-1))  # so that some clip
+            corrections.turn.detach().copy_(uniform(*corrections.turn.shape, low=-0.01, high=0.01))
+            corrections.move.detach().copy_(corrections.turn.flip(0))
+            found, values = gradients_of_a_step(stepper, *arguments, **options)
+            with monkeypatch.context() as patch:
+                patch.setattr("nerfcli.training.step.fusing", lambda _: False)
+                expected, expected_values = gradients_of_a_step(stepper, *arguments, **options)
+            for ours, theirs in zip(found, expected, strict=True):
+                assert (ours - theirs).norm() < (1e-2 if stepper.ops.tuning.bfloat16 else 1e-3) * theirs.norm()
+            torch.testing.assert_close(values, expected_values)
+            seen.update(name for name, value in values.items() if value > 0)
+        return STEP(stepper, *arguments, **options)
+
+    monkeypatch.setattr(Stepper, "step", compared)
     for data in (outdoors, demo_capture):
-        step = with_leaves(last_step(train, {"max_steps": 3}, data=data, out=tmp_path / data.name, backend=backend))
-        gradients, values = objective.Objective()(step, measure=True)
-        leaves = [
-            step.color,
-            *step.rendered[1:4],
-            *(it for _, rendered in step.probes.values() for it in rendered[1:4]),
-        ]
-        total = sum(objective.BUILT_IN[name].value(step) for name in values)
-        for leaf, expected in zip(leaves, torch.autograd.grad(total, leaves, materialize_grads=True), strict=True):
-            by_hand = sum((grad for output, grad in gradients if output is leaf), torch.zeros_like(leaf))
-            torch.testing.assert_close(by_hand, expected, rtol=1e-3, atol=1e-9)
-        seen |= {name for name, value in values.items() if value > 0}
+        changes = {"max_steps": 3, "train.appearance": True, "train.refine_poses": True}
+        train(changes, data=data, out=tmp_path / data.name, losses=own)
     assert seen == set(objective.BUILT_IN)
+
+
+def test_the_kernel_gives_each_ray_the_gradient_of_every_term(train, outdoors, demo_capture, tmp_path, monkeypatch):
+    monkeypatch.setattr(objective.schedule, "distortion_share", lambda _: 1.0)
+    checked = []
+
+    def compared(stepper, parts, marching, fraction, **options):
+        (batch,) = parts
+        count, terms = len(batch.rays), stepper._lesson(batch, 1.0, options["expected"]).terms
+        rows = enumerate([(3,), (), (), ()])
+        leaves = [uniform(count, *row, low=0.05, high=1.2, seed=seed).requires_grad_() for seed, row in rows]
+        traced = Composite(*leaves, leaves[2], 0, 0)
+        values = stepper.objective.built_in_values(stepper._seen_by_terms(batch, batch.rays, traced, marching, 0))
+        expected = torch.autograd.grad(3 * sum(values.values()), leaves, materialize_grads=True)
+        found, _ = stepper.ops.score(traced, batch.rays.directions, terms, 3.0)
+        torch.testing.assert_close(found, list(expected), rtol=1e-3, atol=1e-8)
+        checked.extend(values)
+        return STEP(stepper, parts, marching, fraction, **options)
+
+    monkeypatch.setattr(Stepper, "step", compared)
+    for data in (outdoors, demo_capture):
+        train({"max_steps": 1, "train.appearance": data is outdoors}, data=data, out=tmp_path / data.name)
+    assert set(checked) == set(objective.BUILT_IN)
 
 
 @pytest.mark.parametrize("backend", ["native", "reference"])

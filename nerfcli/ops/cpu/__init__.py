@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops.cpu import fused, modules, occupancy, stages
+from nerfcli.ops.cpu import fused, modules, occupancy, stages, step
 from nerfcli.ops.cpu.modules import instruction_sets, using
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
@@ -17,7 +17,8 @@ __all__ = ["CpuBackend", "instruction_sets", "using"]
 class CpuBackend(StagedBackend):
     name, fuses = "native", True
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
-    pixel_loss, adam_step = staticmethod(stages.pixel_loss), staticmethod(stages.adam_step)
+    score, backpropagate = staticmethod(step.score), staticmethod(step.backpropagate)
+    adam_step = staticmethod(stages.adam_step)
     wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
     why_unavailable, describe = staticmethod(modules.why_unavailable), staticmethod(modules.chosen)
 

@@ -23,7 +23,7 @@ def native_field(module: ModuleType, weights: FieldWeights) -> Any:
     return module.Field(grid, density, weights.density_widths, color, weights.color_widths)
 
 
-class _Call:
+class Call:
     """One call's native arguments and, until its backward pass, its tape."""
 
     def __init__(self, weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> None:
@@ -65,7 +65,7 @@ class _Call:
 
 class _Trace(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *_differentiable: Tensor) -> tuple[Any, ...]:
+    def forward(ctx: Any, call: Call, *_differentiable: Tensor) -> tuple[Any, ...]:
         ctx.call, result = call, call.forward(recording=True)
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(result.surface)
@@ -80,7 +80,7 @@ class _Trace(torch.autograd.Function):
 
 def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Composite:
     """Render rays. The backward pass adds straight into `table.grad`, since a fresh one costs as much as a step."""
-    call = _Call(weights, rays, bricks, marching, jitter)
+    call = Call(weights, rays, bricks, marching, jitter)
     inputs = (weights.table, weights.density_network, weights.color_network, rays.origins, rays.directions)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
         return Composite(*_Trace.apply(call, *inputs))

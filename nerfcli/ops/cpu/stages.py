@@ -11,7 +11,7 @@ from nerfcli.geometry.rays import Rays
 from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.ops.encoding import encode_with
 from nerfcli.ops.grid_layout import GridLayout, packed_levels
-from nerfcli.ops.structures import AdamStep, Bricks, Marching, PixelLoss, PixelTargets, Samples
+from nerfcli.ops.structures import AdamStep, Bricks, Marching, Samples
 
 
 def read(*tensors: Tensor | None) -> list[np.ndarray | None]:
@@ -62,13 +62,6 @@ def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Sam
     samples = Samples(offsets, offsets.new_empty(count), empty(count, 3), empty(count), empty(count), empty(count))
     module.write_samples(threads(module), native, *written(*samples))
     return samples
-
-
-def pixel_loss(color: Tensor, opacity: Tensor, targets: PixelTargets) -> PixelLoss:
-    count, empty = opacity.shape[0], opacity.new_empty
-    result = PixelLoss(empty(count), empty(count, 3), empty(count))
-    kernels().pixel_loss(*read(color, opacity, *targets), *written(*result))
-    return result
 
 
 def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep) -> None:

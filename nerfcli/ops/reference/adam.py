@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from nerfcli.ops.structures import AdamStep
+from nerfcli.ops.structures import AdamStep, Scaling
 
 
 @torch.no_grad()
@@ -12,3 +12,12 @@ def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, st
     square.copy_(torch.where(touched, square.lerp(gradient * gradient, 1 - step.square_decay), square))
     values -= touched * step.rate * mean / ((square * step.square_scale).sqrt() + step.epsilon)
     gradient.zero_()
+
+
+def unscale_(gradients: list[Tensor], scaling: Scaling) -> None:
+    """After an overflow every gradient becomes zero, which Adam takes as no step."""
+    finite, scale = torch.stack([gradient.sum() for gradient in gradients]).sum().isfinite(), scaling.scale
+    factor = finite / scale
+    for gradient in gradients:
+        gradient.mul_(factor).nan_to_num_(0)
+    scale.copy_(torch.where(finite, scale * scaling.growth, scale / 2).clamp(scaling.least, scaling.most))

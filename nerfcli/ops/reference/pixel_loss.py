@@ -3,10 +3,7 @@ from torch import Tensor
 
 from nerfcli.ops.structures import PixelLoss, PixelTargets
 
-# csrc/cpu/pixel_loss.cpp has the same constants.
-HUBER_KNEE = 0.1
-SILHOUETTE_WEIGHT = 0.01
-MIN_OPACITY = 1e-8
+HUBER_KNEE = 0.1  # as in csrc/core/objective.h
 
 
 def color_error(color: Tensor, opacity: Tensor, targets: PixelTargets) -> Tensor:
@@ -17,10 +14,6 @@ def color_error(color: Tensor, opacity: Tensor, targets: PixelTargets) -> Tensor
 
 @torch.no_grad()
 def pixel_loss(color: Tensor, opacity: Tensor, targets: PixelTargets) -> PixelLoss:
-    """The gradient of the colour and silhouette terms of training/objective.py."""
+    """The pixels' errors, and the gradient of the colour term of training/objective.py."""
     error = color_error(color, opacity, targets)
-    grad_color = error.clamp(-HUBER_KNEE, HUBER_KNEE) * targets.weight[:, None]
-    grad_opacity = -(grad_color * targets.background).sum(1)
-    if targets.alpha is not None:
-        grad_opacity -= SILHOUETTE_WEIGHT * targets.weight * (targets.alpha / (opacity + MIN_OPACITY) - 1).relu()
-    return PixelLoss(error.square().mean(1), grad_color, grad_opacity)
+    return PixelLoss(error.square().mean(1), error.clamp(-HUBER_KNEE, HUBER_KNEE) * targets.weight[:, None])

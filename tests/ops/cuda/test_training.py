@@ -193,16 +193,6 @@ def test_an_overflow_skips_the_whole_step_and_training_goes_on_with_a_smaller_sc
     assert all(entry in (({False}, 0.5), ({True}, 1.0)) for entry in history)
 
 
-def test_unscaled_gradients_are_the_true_ones_and_the_scale_grows_while_they_are_finite():
-    scale, weight = loss_scale.LossScale(torch.device("cpu"), enabled=True), torch.ones(2, requires_grad=True)
-    for _ in range(loss_scale.STEPS_BEFORE_DOUBLING):
-        weight.grad = None
-        scale.backward([(weight.half().float(), torch.tensor([2.0**-30, -0.25]))])
-        scale.unscale_([weight.grad])
-        assert weight.grad.tolist() == [2.0**-30, -0.25]
-    assert scale.scale == 2 * loss_scale.FIRST_SCALE
-
-
 def test_changing_resolution_crop_or_batch_size_compiles_nothing(train, monkeypatch):
     monkeypatch.setattr("nerfcli.ops.cuda.cache.read", lambda path: None)
     pipeline, _ = train()
