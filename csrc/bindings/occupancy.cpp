@@ -8,7 +8,7 @@ namespace {
 
 template <class Value>
 using Cube = Array<Value, -1, -1, -1>;
-using Support = Array<const Byte, SUPPORT_SIDE, SUPPORT_SIDE, SUPPORT_SIDE>;
+using Support = Array<const bool, SUPPORT_SIDE, SUPPORT_SIDE, SUPPORT_SIDE>;
 
 template <class First, class... Others>
 int side_of(const First& first, const Others&... others) {
@@ -29,7 +29,7 @@ void bind_occupancy(nb::module_& module) {
     module.def(
         "wanted_bricks",
         [](const Threads& threads, const Support& support, const std::optional<Cube<const Byte>>& clearance,
-           const Cube<Byte>& wanted) {
+           const Cube<bool>& wanted) {
             const int side = clearance ? side_of(wanted, *clearance) : side_of(wanted);
             wanted_bricks(threads, support.data(), rows_of(clearance, side), side, wanted.data());
         },
@@ -37,7 +37,7 @@ void bind_occupancy(nb::module_& module) {
 
     module.def(
         "dense_corners",
-        [](const Threads& threads, const FieldArguments& field, float threshold, const Cube<const Byte>& wanted,
+        [](const Threads& threads, const FieldArguments& field, float threshold, const Cube<const bool>& wanted,
            const Cube<int64_t>& corners) {
             return dense_corners(threads, field.field, threshold, wanted.data(), side_of(wanted, corners),
                                  reinterpret_cast<Bits*>(corners.data()));

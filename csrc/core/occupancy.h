@@ -38,7 +38,7 @@ struct Brick {
     }
 
     // Whether it holds a corner of a supported cell. A brick's highest corners belong to the next brick.
-    SHARED bool touches(const Byte* support) const {
+    SHARED bool touches(const bool* support) const {
         int low[3], high[3];
         for (int axis = 0; axis < 3; ++axis) {
             low[axis] = in_support(axis, -BRICK);
@@ -52,11 +52,11 @@ struct Brick {
     }
 
     // With a `clearance`, only the occupied bricks and their neighbours are wanted.
-    SHARED bool wanted(const Byte* support, const Byte* clearance) const {
+    SHARED bool wanted(const bool* support, const Byte* clearance) const {
         return (!clearance || clearance[number()] <= 1) && touches(support);
     }
 
-    SHARED Bits supported_cells(const Byte* support) const {
+    SHARED Bits supported_cells(const bool* support) const {
         int at[3][BRICK];
         UNROLL
         for (int layer = 0; layer < 3 * BRICK; ++layer)
@@ -65,7 +65,7 @@ struct Brick {
         UNROLL
         for (int bit = 0; bit < CELLS; ++bit) {
             const int x = at[0][bit >> 4], y = at[1][bit >> 2 & 3], z = at[2][bit & 3];
-            cells |= Bits(support[(x * SUPPORT_SIDE + y) * SUPPORT_SIDE + z] != 0) << bit;
+            cells |= Bits(support[(x * SUPPORT_SIDE + y) * SUPPORT_SIDE + z]) << bit;
         }
         return cells;
     }
@@ -93,7 +93,7 @@ struct Brick {
     }
 
     // Writes its bits, and its clearance as if it were alone. If it is occupied it marks its `layers`, of [3, side].
-    SHARED void occupy(const Bits* corners, const Byte* support, Bits* bits, Byte* clearance, Byte* layers) const {
+    SHARED void occupy(const Bits* corners, const bool* support, Bits* bits, Byte* clearance, Byte* layers) const {
         Bits cells = spread_to_cells(corners);
         if (cells) cells &= supported_cells(support);
         bits[number()] = cells;

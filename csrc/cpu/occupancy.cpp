@@ -18,19 +18,19 @@ void for_each_row(const Threads& threads, int side, const Task& task) {
 
 }  // namespace
 
-void wanted_bricks(const Threads& threads, const Byte* support, const Byte* clearance, int side, Byte* wanted) {
+void wanted_bricks(const Threads& threads, const bool* support, const Byte* clearance, int side, bool* wanted) {
     for_each_row(threads, side, [=](Brick brick) {
         for (; brick.place[2] < side; ++brick.place[2]) wanted[brick.number()] = brick.wanted(support, clearance);
     });
 }
 
-int64_t dense_corners(const Threads& threads, const Field& field, float threshold, const Byte* wanted, int side,
+int64_t dense_corners(const Threads& threads, const Field& field, float threshold, const bool* wanted, int side,
                       Bits* corners) {
     static_assert(BLOCK == CELLS);
     std::atomic<int64_t> probed{0};
     threads.run_in_parts(side * side * side, BRICKS_IN_A_TASK, [&](int64_t first, int64_t end) {
         std::fill(corners + first, corners + end, 0);
-        const int64_t count = std::count_if(wanted + first, wanted + end, [](Byte is) { return is != 0; });
+        const int64_t count = std::count(wanted + first, wanted + end, true);
         if (!count) return;
         probed += count;
         Buffer<float> features(BLOCK * field.feature_count()), activations(BLOCK * field.rows());
@@ -50,7 +50,7 @@ int64_t dense_corners(const Threads& threads, const Field& field, float threshol
     return probed;
 }
 
-void occupy(const Threads& threads, const Bits* corners, const Byte* support, const float* edges, int side, Bits* bits,
+void occupy(const Threads& threads, const Bits* corners, const bool* support, const float* edges, int side, Bits* bits,
             Byte* clearance, float* bounds) {
     const std::unique_ptr<Byte[]> spare(new Byte[side * side * side]);
     Byte *before = spare.get(), *after = clearance;

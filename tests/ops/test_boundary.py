@@ -47,7 +47,7 @@ ARGUMENTS = {
 }
 NATIVE = {
     "cpu": ("encode", "march", "adam_step", "trace", "wanted_bricks", "occupy"),
-    "cuda": ("encode", "march", "adam_step", "resample", "composite", "pack_bricks"),
+    "cuda": ("encode", "march", "adam_step", "resample", "composite", "pack_bricks", "wanted_bricks", "occupy"),
 }
 # Changes that leave the arguments sound, as (op, the tensor's place among its tensors, damage).
 HARMLESS = {

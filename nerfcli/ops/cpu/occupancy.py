@@ -11,14 +11,14 @@ from nerfcli.ops.structures import Bricks, FieldWeights
 
 
 def wanted_bricks(support: Tensor, side: int, clearance: Tensor | None) -> Tensor:
-    module, wanted = kernels(), support.new_empty((side,) * 3, dtype=torch.uint8)
-    module.wanted_bricks(threads(module), *read(support.view(torch.uint8), clearance), *written(wanted))
-    return wanted.view(torch.bool)
+    module, wanted = kernels(), support.new_empty((side,) * 3)
+    module.wanted_bricks(threads(module), *read(support, clearance), *written(wanted))
+    return wanted
 
 
 def dense_corners(weights: FieldWeights, density: float, wanted: Tensor) -> tuple[Tensor, Tensor]:
     module, corners = kernels(), wanted.new_empty(wanted.shape, dtype=torch.int64)
-    arrays = *read(wanted.view(torch.uint8)), *written(corners)
+    arrays = *read(wanted), *written(corners)
     probed = module.dense_corners(threads(module), native_field(module, weights), density, *arrays)
     return corners, corners.new_tensor(probed)
 
@@ -26,5 +26,5 @@ def dense_corners(weights: FieldWeights, density: float, wanted: Tensor) -> tupl
 def occupy(corners: Tensor, support: Tensor) -> Bricks:
     module, edges, empty = kernels(), brick_edges(len(corners), corners.device), corners.new_empty
     bricks = Bricks(empty(corners.shape), empty(corners.shape, dtype=torch.uint8), edges.new_empty(2, 3))
-    module.occupy(threads(module), *read(corners, support.view(torch.uint8), edges), *written(*bricks))
+    module.occupy(threads(module), *read(corners, support, edges), *written(*bricks))
     return bricks

@@ -21,6 +21,7 @@ _ELEMENTS = {
     "Half": torch.float16,
     "Index": torch.int64,
     "unsigned char": torch.uint8,
+    "bool": torch.bool,
     "Level": torch.int32,
 }
 
