@@ -133,11 +133,11 @@ def parse_resolution(text: str) -> tuple[int, int | None]:
     return width, height
 
 
-def choose_backend(options: DeviceOptions) -> "Choice":
+def choose_backend(options: DeviceOptions, on_trial: bool = True) -> "Choice":
     """The device and the back end that the options ask for, announced."""
     from nerfcli.ops.backends import choose
 
-    choice = choose(options.device, options.backend)
+    choice = choose(options.device, options.backend, on_trial=on_trial)
     log.info("Computing on %s", choice.description)
     return choice
 

@@ -22,12 +22,16 @@ class Options(JsonOption, DeviceOptions):
 
 
 def run(options: Options) -> Result:
-    choice = choose_backend(options)
+    from nerfcli.ops import cards
+
+    choice = choose_backend(options, on_trial=False)  # a kernel that fails must show below
+    count, obstacle = cards.count()
     data = {
         "versions": _versions(),
         "system": platform.platform(),
         "cpu": _cpu(),
-        "gpus": _gpus(),
+        "gpus": _gpus(count),
+        "gpu_obstacle": choice.obstacle or obstacle,
         "device": str(choice.device),
         "backend": choice.backend,
         **_comparison(choice),
@@ -58,13 +62,15 @@ def _cpu() -> dict[str, Any]:
     }
 
 
-def _gpus() -> list[dict[str, Any]]:
+def _gpus(count: int) -> list[dict[str, Any]]:
     import torch
 
+    from nerfcli.ops import cards
     from nerfcli.ops.cuda import cache, driver, installation
 
     def gpu(device: torch.device) -> dict[str, Any]:
-        properties, reason = torch.cuda.get_device_properties(device), installation.why_unavailable(device)
+        reason = cards.why_unusable(device) or installation.why_unavailable(device)
+        properties = torch.cuda.get_device_properties(device)
         return {
             "device": str(device),
             "name": properties.name,
@@ -76,7 +82,6 @@ def _gpus() -> list[dict[str, Any]]:
             "obstacle": reason,
         }
 
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return [gpu(torch.device("cuda", index)) for index in range(count)]
 
 
@@ -87,7 +92,7 @@ def _comparison(choice: "Choice") -> dict[str, Any]:
     try:
         results = comparison.everything(choice.ops, choice.device, FieldConfig().level_dim)
         results += [check_trace(choice.ops, choice.device)] if results else []
-    except NerfError as error:
+    except (NerfError, RuntimeError) as error:
         return {"checks": [], "failure": str(error), "ok": False}
     checks = [result._asdict() | {"ok": result.agrees} for result in results]
     return {"checks": checks, "failure": None, "ok": all(result.agrees for result in results)}
@@ -110,7 +115,7 @@ def _lines(data: dict[str, Any], choice: "Choice") -> list[str]:
     ]
     if not data["gpus"]:
         cause = "torch finds no NVIDIA card or driver" if versions["torch_cuda"] else "this torch is built without CUDA"
-        rows.append(("GPU", f"none: {cause}"))
+        rows.append(("GPU", f"none: {data['gpu_obstacle'] or cause}"))
     lines = [f"{label:<10}{text}" for label, text in (*rows, ("Chosen", choice.description))]
     checks = [
         f"{'ok' if check['ok'] else 'MISMATCH':<10}{check['name']:<24}"

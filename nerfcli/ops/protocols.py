@@ -33,10 +33,11 @@ class Field(Protocol):
 
 @dataclass(frozen=True)
 class Tuning:
-    """What suits a device. The defaults are a GPU's."""
+    """What suits a device. The defaults are a large GPU's, which ops/cards.py fits to the card at hand."""
 
     samples_per_second: float = 2e7  # a guess that sizes the model; measuring would make runs depend on the clock
     min_batch: int = 1 << 16
+    max_batch: int = 1 << 18
     samples_in_a_part: int = 1 << 30  # a larger batch goes through the field in parts, which bounds memory
     samples_in_a_round: int = 1 << 30  # few enough to keep Ctrl-C prompt
     samples_in_a_slow_round: int = 1 << 30  # the same for a user's field, whose cost is unknown

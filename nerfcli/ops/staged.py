@@ -8,14 +8,14 @@ from torch import Tensor
 
 from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops import reference
+from nerfcli.ops import cards, reference
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.reference.adam import unscale_
 from nerfcli.ops.reference.marching import points_at
 from nerfcli.ops.structures import BRICK, AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
 
 # With this few points at once, the activations stay in cache.
-CPU_THREAD = Tuning(1e6, 1 << 13, 3 << 14, 1 << 15, 1 << 15, points_at_once=1 << 15, steps_at_once=1 << 22)
+CPU_THREAD = Tuning(1e6, 1 << 13, 1 << 18, 3 << 14, 1 << 15, 1 << 15, points_at_once=1 << 15, steps_at_once=1 << 22)
 MAX_USEFUL_THREADS = 16
 BRICKS_AT_ONCE = 1 << 15
 
@@ -45,7 +45,7 @@ class StagedBackend:
     @property
     def tuning(self) -> Tuning:
         if self.device.type == "cuda":
-            return Tuning()
+            return cards.fitted(cards.REFERENCE, self.device, cards.REFERENCE_SPEED)
         threads = min(torch.get_num_threads(), MAX_USEFUL_THREADS)
         return replace(CPU_THREAD, samples_per_second=CPU_THREAD.samples_per_second * threads)
 

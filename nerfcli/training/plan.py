@@ -80,7 +80,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
         ),
         train=_filled(
             config.train,
-            batch_samples=scaled(3 << 14 if is_object else 3 << 13, 2, tuning.min_batch, 1 << 18, 1024),
+            batch_samples=scaled(3 << 14 if is_object else 3 << 13, 2, tuning.min_batch, tuning.max_batch, 1024),
             matched_views=24 if dataset.has_silhouettes else scaled(96, 2, 48, 512, 8),
             **{key: type(value)(value * (not dataset.has_silhouettes)) for key, value in against_fog.items()},
         ),

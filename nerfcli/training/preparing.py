@@ -62,7 +62,7 @@ class _Briefing:
 
 
 def lead(job: Job, config: Config) -> Trainer:
-    """Prepare the first rank. It fits the scene to all the images, so that no choice depends on the number of ranks."""
+    """Prepare the first rank. It fits and matches all the images, so that neither depends on the number of ranks."""
     with job.ranks.sharing_errors():
         posed = _with_poses(job)
         capture = read_capture(posed or job.data, config.data)
@@ -74,7 +74,7 @@ def lead(job: Job, config: Config) -> Trainer:
         if job.folder.checkpoint.exists():
             training, spent = checkpoint.load_training(job.folder.checkpoint), 0.0
             pipeline = _saved_pipeline(job, config, capture)
-            dataset = _share_of_images(capture, config, job.ranks, training)
+            dataset = _share_of_images(capture, config, Ranks(), training)
             matches = match_corners(capture, dataset, config.train.matched_views or 0)
         else:
             training, (config, dataset) = None, _all_images(capture, _with_downscale(config, capture))
@@ -85,9 +85,8 @@ def lead(job: Job, config: Config) -> Trainer:
     if job.ranks.count > 1:
         weights = {name: tensor.cpu() for name, tensor in pipeline.state_dict().items()}
         job.ranks.from_first(_Briefing(posed, pipeline.config, pipeline.catalog, weights, matches, training, spent))
-        if training is None:
-            del dataset
-            dataset = _share_of_images(capture, pipeline.config, job.ranks)
+        del dataset
+        dataset = _share_of_images(capture, pipeline.config, job.ranks, training)
     return _trainer(job, pipeline, capture, dataset, matches, training, spent)
 
 

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, distributed
 
 from nerfcli.errors import NerfError
+from nerfcli.training.heartbeat import beating, lost_contact
 
-# A dead process closes its sockets, which the others notice at once. This limit is for a machine that vanishes, and
-# leaves room for the slowest honest wait: the first rank fitting the scene of a large capture.
-_PATIENCE = timedelta(minutes=30)
+# For a rank that lives, but is slow: the first may spend hours on a large capture's poses. heartbeat.py finds the dead.
+_PATIENCE = timedelta(days=1)
+_PATIENCE_TO_JOIN = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Ranks:
             with _explaining_a_lost_rank():
                 distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return int(shared)
+
+    def from_each(self, value: Any) -> list[Any]:
+        values = [value] * self.count
+        if self.count > 1:
+            with _explaining_a_lost_rank():
+                distributed.all_gather_object(values, value)
+        return values
 
     def from_first(self, value: Any) -> Any:
         """The first rank's `value`, on every rank. If that is an error, the others raise it."""
@@ -78,9 +86,12 @@ def joined(ranks: Ranks, device: torch.device) -> Iterator[None]:
         torch.cuda.set_device(device)
     with_nccl = device.type == "cuda" and distributed.is_nccl_available()
     with _explaining_a_lost_rank():
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo", timeout=_PATIENCE_TO_JOIN)
+    assert distributed.group.WORLD is not None
+    distributed.group.WORLD.set_timeout(_PATIENCE)
     try:
-        yield
+        with beating():
+            yield
     finally:
         distributed.destroy_process_group()
 
@@ -90,7 +101,4 @@ def _explaining_a_lost_rank() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise NerfError(
-            f"Lost contact with another rank ({str(error).splitlines()[0]:.200}). "
-            "The last checkpoint is kept: run the command again with --resume, on any number of ranks."
-        ) from error
+        raise NerfError(lost_contact(f"{str(error).splitlines()[0]:.200}")) from error

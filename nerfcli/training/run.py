@@ -19,7 +19,7 @@ from nerfcli.config.files import ConfigSource, changes_in
 from nerfcli.errors import UserError
 from nerfcli.fields.own import OwnField
 from nerfcli.inspection.suspects import Findings
-from nerfcli.ops.backends import Choice, choose
+from nerfcli.ops.backends import choose
 from nerfcli.pipeline import Pipeline
 from nerfcli.training import preparing
 from nerfcli.training.corrections import correction_sizes
@@ -27,7 +27,7 @@ from nerfcli.training.diagnosis import diagnose
 from nerfcli.training.folder import RunFolder, default_folder
 from nerfcli.training.objective import Loss, Objective
 from nerfcli.training.preparing import Job
-from nerfcli.training.ranks import Ranks, joined, launched
+from nerfcli.training.ranks import joined, launched
 from nerfcli.training.resuming import is_done, require_same_parts, resumed_config
 from nerfcli.training.signals import held_signals
 from nerfcli.training.trainer import Progress, Trainer
@@ -102,12 +102,14 @@ def new_job(
     losses: Mapping[str, Loss] | None = None,
 ) -> Job:
     ranks = launched()
-    return Job(data, folder, field, _device_of_rank(device, backend, ranks), backend, resume, ranks, Objective(losses))
+    choice = choose(device, backend, place=int(os.environ["LOCAL_RANK"]) if ranks.count > 1 else None)
+    return Job(data, folder, field, choice, backend, resume, ranks, Objective(losses))
 
 
 def run_job(job: Job, changes: Changes, watcher: Watcher) -> Outcome:
     """Train until the budget is spent or a signal arrives. Only the first rank writes, and calls `watcher`."""
     with joined(job.ranks, job.choice.device), ExitStack() as held:
+        _require_one_backend(job)
         with job.ranks.sharing_errors():
             config = _claim(job, changes, held) if job.ranks.leads else None
         if (config := job.ranks.from_first(config)) is None:
@@ -129,11 +131,14 @@ def run_job(job: Job, changes: Changes, watcher: Watcher) -> Outcome:
         return replace(outcome, findings=findings, corrections=correction_sizes(trainer.pipeline, trainer.capture))
 
 
-def _device_of_rank(device: str, backend: str, ranks: Ranks) -> Choice:
-    choice = choose(device, backend)
-    if ranks.count > 1 and choice.device.type == "cuda" and ":" not in device:
-        return choose(f"cuda:{os.environ['LOCAL_RANK']}", backend)
-    return choice
+def _require_one_backend(job: Job) -> None:
+    """Back ends differ in their rounds and in the scale of their gradients, so ranks cannot mix them."""
+    own = f"--device {job.choice.device.type} --backend {job.choice.backend}"
+    if len(kinds := sorted(set(job.ranks.from_each(own)))) > 1:
+        raise UserError(
+            f"The ranks have chosen differently: {', and '.join(kinds)}. "
+            "`nerfcli doctor` says why, on each machine. Give them all the options that the weakest can take."
+        )
 
 
 def _claim(job: Job, changes: Changes, held: ExitStack) -> Config | None:

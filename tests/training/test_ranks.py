@@ -11,6 +11,7 @@ import torch
 
 import nerfcli
 from nerfcli.checkpoint import read_header
+from nerfcli.training.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")
 
@@ -35,7 +36,11 @@ def noting_sum(self, tensor, sum_=Ranks.sum_):
     if tensor.ndim == 2:
         notes.setdefault("gradient", {"own": own, "summed": tensor.clone()})
 
-preparing.Trainer, Ranks.sum_ = Noting, noting_sum
+def noting_match(capture, dataset, views, match=preparing.match_corners):
+    notes.setdefault("matched", []).append(sorted(dataset.indices.tolist()))
+    return match(capture, dataset, views)
+
+preparing.Trainer, preparing.match_corners, Ranks.sum_ = Noting, noting_match, noting_sum
 out = f"{folder}/run-{rank}"
 for name, steps, resume in (("new", 20, False), ("refused", 20, False), ("resumed", 24, True)):
     try:
@@ -95,6 +100,7 @@ def test_ranks_share_out_the_images_and_stay_identical_while_only_the_first_writ
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert sorted(first["images"] + second["images"]) == nerfcli.read_capture(demo_capture).indices("train")
     assert len(first["images"]) == len(second["images"])
+    assert first["matched"] == [sorted(first["images"] + second["images"])] * 2  # when new, and when resumed
     assert first["sum"] == second["sum"] == 3
     own, other = first["gradient"]["own"], second["gradient"]["own"]
     assert 0.5 < own.norm() / other.norm() < 2 and not torch.equal(own, other)
@@ -141,3 +147,35 @@ def test_when_a_rank_dies_the_other_exits_and_one_rank_resumes(endless, cli, dem
     total = read_header(tmp_path).numbers["step"] + 2
     assert cli("train", demo_capture, "--out", tmp_path, "--resume", "--max-steps", total)[0] == 0
     assert read_header(tmp_path).numbers["step"] == total
+
+
+# The first rank is busy for far longer than the others would wait for a beat, and then for ever.
+BUSY = """
+import time, torch
+from datetime import timedelta
+from nerfcli.training import heartbeat, ranks
+
+heartbeat.BEAT_SECONDS, heartbeat.MAX_SILENT_SECONDS, heartbeat.GRACE_SECONDS = 0.05, 1.5, 0.2
+own = ranks.launched()
+with ranks.joined(own, torch.device("cpu")):
+    until = time.monotonic() + 2 * own.leads
+    while time.monotonic() < until:
+        pass
+    print(own.from_each(own.rank), flush=True)
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(("ending", "cause"), [("SIGKILL", "it has stopped"), ("SIGSTOP", "no answer")])
+def test_a_busy_rank_is_waited_for_and_itself_stops_when_another_dies_or_falls_silent(ending, cause):
+    with two_ranks("-c", BUSY) as ranks:
+        assert [process.stdout.readline() for process in ranks] == ["[0, 1]\n"] * 2
+        ranks[1].send_signal(signal.Signals[ending])
+        _, err = ranks[0].communicate(timeout=60)
+    assert ranks[0].returncode == 1 and cause in err and "--resume" in err
+
+
+def test_ranks_that_have_chosen_different_back_ends_are_refused(cli, demo_capture, tmp_path, monkeypatch):
+    monkeypatch.setattr(Ranks, "from_each", lambda _, own: [own, "--device cuda --backend native"])
+    status, _, errors = cli("train", demo_capture, "--out", tmp_path / "run", "--device", "cpu")
+    assert status == 2 and "chosen differently" in errors and not (tmp_path / "run").exists()

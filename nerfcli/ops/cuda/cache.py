@@ -8,7 +8,7 @@ import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.files import replacing
-from nerfcli.ops.cuda import compiler
+from nerfcli.ops.cuda import compiler, sources
 from nerfcli.ops.cuda.sources import Program, headers
 
 DIGEST_BYTES = hashlib.sha256().digest_size
@@ -18,10 +18,19 @@ def folder() -> Path:
     return Path(torch.hub.get_dir()) / "nerfcli"
 
 
+def _path(name: str, target: str, *inputs: object) -> Path:
+    key = hashlib.sha256(repr((*inputs, headers(), compiler.version())).encode()).hexdigest()[:32]
+    return folder() / f"{name}-{target}-{key}.bin"
+
+
 def path_for(program: Program, target: str) -> Path:
-    inputs = (program.source, headers(), compiler.options_for(program, target), compiler.version())
-    key = hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
-    return folder() / f"{Path(program.file).stem}-{target}-{key}.bin"
+    return _path(Path(program.file).stem, target, program.source, compiler.options_for(program, target))
+
+
+def path_of_trial(target: str) -> Path:
+    """Where it is noted that all of today's kernels have passed their checks."""
+    programs = [Program(path.name) for path in sorted(sources.FOLDER.glob("cuda/*.cu"))]
+    return _path("trial", target, [(it.source, compiler.options_for(it, target)) for it in programs])
 
 
 def read(path: Path) -> bytes | None:

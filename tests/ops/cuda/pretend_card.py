@@ -83,7 +83,7 @@ class Placing(TorchDispatchMode):
 def pretend_card():
     torch._C._set_only_lift_cpu_tensors(True)
     torch.__future__.set_overwrite_module_params_on_conversion(True)
-    properties = SimpleNamespace(name="Pretend", major=8, minor=6, total_memory=1 << 33)
+    properties = SimpleNamespace(name="Pretend", major=8, minor=6, total_memory=1 << 33, multi_processor_count=48)
     answers = {
         "_lazy_init": None,
         "is_available": True,

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nerfcli
 from nerfcli.data.synthetic import write_scene
-from nerfcli.ops import cuda
+from nerfcli.ops import backends, cuda
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.training import loss_scale, trainer
 from nerfcli.training.step import Stepper
@@ -71,6 +71,7 @@ def around_each_step(patch, wrapper):
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 2e-3), (True, 2e-2)], ids=["fp32", "fp16"])
 def test_the_demo_scene_trains_to_the_same_loss_as_with_the_twins(train, monkeypatch, device, half, tolerance):
     monkeypatch.setattr(cuda.CudaBackend, "tuning", replace(cuda.CudaBackend.tuning, half=half))
+    monkeypatch.setattr(backends, "_native", backends._native.__wrapped__)  # a cached one would keep its tuning
     # A count of rays that followed the samples could be tipped by rounding, and all later draws with it.
     monkeypatch.setattr(trainer, "MIN_RAYS", 480)
     hasty = {"batch_samples": 256, "learning_rate": 0.1, "network_learning_rate": 0.01}
