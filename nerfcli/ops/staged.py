@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Rays
@@ -12,7 +14,17 @@ from nerfcli.ops import cards, reference
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.reference.adam import unscale_
 from nerfcli.ops.reference.marching import points_at
-from nerfcli.ops.structures import BRICK, AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
+from nerfcli.ops.structures import (
+    BRICK,
+    AdamSlot,
+    AdamStep,
+    Bricks,
+    Composite,
+    FieldWeights,
+    Marching,
+    Samples,
+    Scaling,
+)
 
 # With this few points at once, the activations stay in cache.
 CPU_THREAD = Tuning(1e6, 1 << 13, 1 << 18, 3 << 14, 1 << 15, 1 << 15, points_at_once=1 << 15, steps_at_once=1 << 22)
@@ -29,6 +41,20 @@ def _has_own_density(field: Field) -> bool:
 
 def _scale_gradient(values: Tensor, scale: Tensor) -> Tensor:
     return values.detach() + (values - values.detach()) * scale
+
+
+def _shaded(field: Field, points: Tensor, directions: Tensor, usual_count: int) -> tuple[Tensor, Tensor]:
+    """Far more points than usual go in portions, whose activations are found again for the backward pass."""
+    if len(points) > 2 * usual_count:
+        each = partial(_shaded, field, usual_count=usual_count)
+        run = partial(checkpoint, each, use_reentrant=False) if torch.is_grad_enabled() else each
+        densities, colors = zip(*map(run, points.split(usual_count), directions.split(usual_count)), strict=True)
+        return torch.cat(densities), torch.cat(colors)
+    density, color = field(points, directions)
+    if density.shape not in ((len(points),), (len(points), 1)) or color.shape != points.shape:
+        shapes = f"{list(density.shape)} and {list(color.shape)} for {len(points)} points"
+        raise UserError(f"A field must return density [S] and colour [S, 3], but this one returned {shapes}.")
+    return density.reshape(-1), color
 
 
 class StagedBackend:
@@ -98,18 +124,31 @@ class StagedBackend:
         self, field: Field, weights: FieldWeights | None, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor
     ) -> Composite:
         """Volume rendering by quadrature (Max 1995; Mildenhall et al. 2020): march, resample, shade, composite."""
-        marched = self.march(rays, bricks, marching, jitter[:, 0])
-        optical_depth = self.density(field, marched.points) * marching.step
-        samples, boost = self.resample(marched, optical_depth, marching, jitter[:, 1])
+        samples, boost, evaluated = self._chosen(field, rays, bricks, marching, jitter)
         points, directions = samples.points, rays.directions[samples.ray]
         if rays.origins.requires_grad or rays.directions.requires_grad:
             points = points_at(rays.origins[samples.ray], directions, samples.distance, marching)
-        density, color = field(points, directions.detach())
-        if density.shape not in ((len(points),), (len(points), 1)) or color.shape != points.shape:
-            shapes = f"{list(density.shape)} and {list(color.shape)} for {len(points)} points"
-            raise UserError(f"A field must return density [S] and colour [S, 3], but this one returned {shapes}.")
-        optical_depth, color = density.reshape(-1).to(points.dtype) * (boost * marching.step), color.to(points.dtype)
+        density, color = _shaded(field, points, directions.detach(), self.tuning.samples_in_a_part)
+        optical_depth, color = density.to(points.dtype) * (boost * marching.step), color.to(points.dtype)
         if marching.damping_distance:  # near-camera gradient scaling (Philip and Deschaintre 2023)
             scale = (samples.distance / marching.damping_distance).square().clamp(max=1)
             optical_depth, color = _scale_gradient(optical_depth, scale), _scale_gradient(color, scale[:, None])
-        return self.composite(optical_depth, color, samples, marching.step)._replace(evaluated=len(marched.ray))
+        return self.composite(optical_depth, color, samples, marching.step)._replace(evaluated=evaluated)
+
+    def _chosen(
+        self, field: Field, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor
+    ) -> tuple[Samples, Tensor, int]:
+        """March and resample, a group of rays at a time: hundreds of samples may go in for each one that comes out."""
+        at_once, groups, evaluated = max(1, int(self.tuning.steps_at_once * marching.step / 2)), [], 0
+        for first in range(0, max(len(rays), 1), at_once):
+            group = slice(first, first + at_once)
+            marched = self.march(rays[group], bricks, marching, jitter[group, 0])
+            optical_depth = self.density(field, marched.points) * marching.step
+            samples, boost = self.resample(marched, optical_depth, marching, jitter[group, 1])
+            evaluated += len(marched.ray)
+            if len(rays) <= at_once:
+                return samples, boost, evaluated
+            groups.append((samples.ray + first, *samples[2:], boost))
+        ray, *values, boost = map(torch.cat, zip(*groups, strict=True))
+        offsets = torch.searchsorted(ray, torch.arange(len(rays) + 1, device=ray.device))
+        return Samples(offsets, ray, *values), boost, evaluated
