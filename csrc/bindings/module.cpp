@@ -5,6 +5,7 @@
 #include "processor.h"
 
 namespace nerf {
+void bind_pixels(nb::module_& module);
 void bind_splats(nb::module_& module);  // in splats.cpp, which is compiled apart
 void bind_occupancy(nb::module_& module);
 void bind_objective(nb::module_& module);
@@ -162,6 +163,7 @@ NB_MODULE(NERFCLI_MODULE, module) {
     bind_arguments(module);
     bind_stages(module);
     bind_fused(module);
+    bind_pixels(module);
     bind_splats(module);
     bind_occupancy(module);
     bind_objective(module);

@@ -8,22 +8,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
+from nerfcli.ops.pixel_structures import BACKDROP_TERMS
+from nerfcli.ops.reference.casting import backdrop_terms
+
 if TYPE_CHECKING:
     from nerfcli.data.dataset import Dataset
 
 SAMPLES = 40  # along each side of a picture
 VIEWS_AT_ONCE = 32
-POWERS = torch.tensor([(x, total - x) for total in range(5) for x in range(total + 1)])  # of u and v, up to degree 4
-QUADRATIC = 6  # the first so many of those
+QUADRATIC = 6  # the first so many of the terms
 MIN_NOISE, MAX_NOISE = 0.004, 0.03
 SIGMAS = 4  # a pixel further than this from the backdrop shows something else
 PLAIN_BORDER = 0.9  # the share of a typical picture's border that must be backdrop
 MARGIN = 0.03  # of a picture's side, around all that differs from the backdrop
-
-
-def _terms(uv: Tensor) -> Tensor:
-    powers = torch.linalg.vander(2 * uv - 1, N=5)
-    return powers[..., 0, POWERS[:, 0]] * powers[..., 1, POWERS[:, 1]]
 
 
 def _centres(count: int, block: float, side: float) -> Tensor:
@@ -50,9 +47,9 @@ def _fit(dataset: "Dataset", slots: Tensor) -> _Fit:
     uv = torch.cartesian_prod(ticks, ticks)
     pixels = dataset.read(slots[:, None], *(uv * dataset.sizes[slots, None]).long().unbind(-1))
     colors, used = pixels.color, True if pixels.used is None else pixels.used
-    terms, border = _terms(uv), (uv - 0.5).abs().amax(1) > 0.45
+    terms, border = backdrop_terms(uv), (uv - 0.5).abs().amax(1) > 0.45
     predicted = colors[:, border].median(1, keepdim=True).values
-    for turn, count in enumerate([QUADRATIC] * 4 + [len(POWERS)] * 3):
+    for turn, count in enumerate([QUADRATIC] * 4 + [BACKDROP_TERMS] * 3):
         miss = (colors - predicted).abs().amax(-1)
         noise = miss[:, border].median(1).values.clamp(min=MIN_NOISE)
         plain = (miss < SIGMAS * noise[:, None]) & used
@@ -74,7 +71,8 @@ class Backdrop:
     def __init__(self, dataset: "Dataset") -> None:
         self._dataset: Dataset = weakref.proxy(dataset)  # a cycle would keep its images in memory
         self._frames = torch.full_like(dataset.indices, -1)
-        self._coefficients, self._noise = torch.zeros(len(self._frames), len(POWERS), 3), torch.zeros(len(self._frames))
+        self._coefficients = torch.zeros(len(self._frames), BACKDROP_TERMS, 3)
+        self._noise = torch.zeros(len(self._frames))
 
     def _refit(self) -> None:
         for slots in (self._frames != self._dataset.indices).nonzero()[:, 0].split(VIEWS_AT_ONCE):
@@ -85,19 +83,12 @@ class Backdrop:
     def color(self, slot: Tensor, uv: Tensor) -> Tensor:
         """[G, n, 3] at the places [G, n, 2] of the images in `slot` [G, 1]."""
         self._refit()
-        return (_terms(uv) @ self._coefficients[slot[:, 0]]).clamp_(0, 1)
+        return (backdrop_terms(uv) @ self._coefficients[slot[:, 0]]).clamp_(0, 1)
 
-    def least_alpha(self, slot: Tensor, x: Tensor, y: Tensor, color: Tensor, backdrop: Tensor) -> Tensor:
-        """How opaque pixels [G, n] must be at least: wholly, if they and those around them differ from the backdrop."""
-        allowed, sizes = SIGMAS * self._noise[slot], self._dataset.sizes[slot]
-        excess = (color - backdrop).abs().amax(-1) - allowed
-        inside = excess > 0
-        group, _ = places = inside.nonzero(as_tuple=True)
-        steps = 2 * torch.tensor([[1, 0], [-1, 0], [0, 1], [0, -1]])
-        near = torch.minimum(torch.stack([x[places], y[places]], 1)[:, None] + steps, sizes[group] - 1).clamp_(min=0)
-        around = self._dataset.read(slot[group], *near.unbind(-1)).color
-        inside[places] = ((around - backdrop[places][:, None]).abs().amax(-1) > allowed[group]).all(1)
-        return torch.maximum(excess.relu_(), inside)
+    def fitted(self) -> tuple[Tensor, Tensor]:
+        """Each slot's coefficients [S, T, 3], and how far [S] a pixel of its backdrop may be from their colour."""
+        self._refit()
+        return self._coefficients, SIGMAS * self._noise
 
     def matte(self, slot: int, block: int) -> np.ndarray:
         """The blocks of an image where the object may be. Parts of the backdrop's colour fill its gaps and edges."""

@@ -16,9 +16,10 @@ from nerfcli.config import DataConfig
 from nerfcli.data.backdrop import Backdrop
 from nerfcli.data.capture import Capture
 from nerfcli.data.images import Pixels, optional_layers, read_compact
-from nerfcli.data.memory import GIB, default_budget
+from nerfcli.data.memory import GIB, card_budget, default_budget
 from nerfcli.data.pixel_store import PixelStore, bytes_per_pixel
 from nerfcli.errors import UserError
+from nerfcli.ops.pixel_structures import Images
 
 log = logging.getLogger("nerfcli")
 
@@ -57,7 +58,8 @@ class Dataset:
     """The frames `indices` of a capture, by default its training split, on the CPU at about a byte a channel.
 
     Each image in memory has a slot. If the frames do not all fit in `config.memory_gb`, call `rotate` now and then.
-    To carry on where an earlier dataset stopped, pass its `swaps`.
+    To carry on where an earlier dataset stopped, pass its `swaps`. If the images will be copied to a card, pass that
+    `device`, and no more are held than it has room for.
     """
 
     indices: Tensor  # int64 [slots]: the index in the capture of the frame that each slot holds now
@@ -75,6 +77,7 @@ class Dataset:
         config: DataConfig | None = None,
         downscale: float = 1,
         swaps: int = 0,
+        device: torch.device | None = None,
     ) -> None:
         self._capture, self._config, self.swaps = capture, config or DataConfig(), swaps
         frames = capture.indices("train") if indices is None else [int(index) for index in indices]
@@ -86,7 +89,8 @@ class Dataset:
         each = (optional_layers(capture, index, self._config) for index in frames)
         alpha, self.has_ignored, self.has_depth = map(any, zip(*each, strict=True))
 
-        frames, slots, lengths = self._share_out(frames, bytes_per_pixel(alpha, self.has_ignored, self.has_depth))
+        pixel_bytes = bytes_per_pixel(alpha, self.has_ignored, self.has_depth)
+        frames, slots, lengths = self._share_out(frames, pixel_bytes, card_budget(device))
         *starts, total = accumulate(lengths, initial=0)
         self._store = PixelStore(total, alpha, self.has_ignored, self.has_depth)
         self.indices = torch.tensor(frames[:slots])
@@ -108,26 +112,29 @@ class Dataset:
         for start in starts[slots:]:
             self._begin_load(start)
 
-    def _share_out(self, frames: list[int], pixel_bytes: int) -> tuple[list[int], int, list[int]]:
+    def _share_out(self, frames: list[int], pixel_bytes: int, on_card: float) -> tuple[list[int], int, list[int]]:
         """The frames in the order of their turns, the number of slots, and the pixels of each place in the store.
 
         Places beyond the slots are spare: the next images are decoded into them while training reads the others.
         """
         budget = default_budget() if self._config.memory_gb is None else int(self._config.memory_gb * GIB)
+        limit = "--data.memory-gb" if budget <= on_card else "the card's share"
+        budget = int(min(budget, on_card))
         lengths = [math.prod(self._size[index]) for index in frames]
         need, largest = sum(lengths) * pixel_bytes, max(lengths) * pixel_bytes
         if need <= budget:
             return frames, len(frames), lengths
         places = budget // largest
         if places < 2:
+            remedy = "Raise --data.memory-gb, or use" if budget < on_card else "The card has no more room, so use"
             raise UserError(
                 f"The images get {budget / GIB:.3g} GiB of memory, but need at least "
-                f"{1.01 * min(2 * largest, need) / GIB:.3g}. Raise --data.memory-gb, or use --downscale."
+                f"{1.01 * min(2 * largest, need) / GIB:.3g}. {remedy} --downscale."
             )
         spare = max(1, min(places // 4, HURRIED_PACE // min(self._cost.values())))
         log.info(
-            "The %d images need %.3g GiB and get %.3g (--data.memory-gb), so they take turns, %d at a time.",
-            *(len(frames), need / GIB, budget / GIB, places - spare),
+            "The %d images need %.3g GiB and get %.3g (%s), so they take turns, %d at a time.",
+            *(len(frames), need / GIB, budget / GIB, limit, places - spare),
         )
         order, first = _spread(frames), self.swaps % len(frames)
         return order[first:] + order[:first], places - spare, [max(lengths)] * places
@@ -153,6 +160,11 @@ class Dataset:
         """The pixels in column `x` and row `y` of the images in `slot`. The three broadcast together."""
         places = y * self.sizes[slot, 0] + x + self._starts[slot]
         return self._store.read(places, with_alpha=self._least_alpha < 255)
+
+    def stored(self) -> Images:
+        """Views of the images in memory, as the ops take them."""
+        table = torch.cat([self._starts[:, None], self.sizes, self.indices[:, None]], 1)
+        return Images(table, *self._store.tensors(), has_alpha=self._least_alpha < 255)
 
     def image(self, slot: int) -> Tensor:
         """uint8 [H, W, 3], or [H, W, 4] multiplied by its alpha. It is a view, which holds until the next `rotate`."""

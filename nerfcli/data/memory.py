@@ -1,12 +1,15 @@
 """How much memory is free for images."""
 
+import math
 import os
 from pathlib import Path
 
 import psutil
+import torch
 
 GIB = 1 << 30
 SHARE_OF_FREE = 0.5  # the rest is for the field, the batches and the user's other programs
+SHARE_OF_CARD = 0.4
 
 # For versions 2 and 1 of Linux's control groups: the controller, its files, and the prefix of its statistics.
 CONTROL_GROUPS = (
@@ -38,3 +41,10 @@ def default_budget() -> int:
     """Bytes for this process, which may be one of several that torchrun started on this machine."""
     free = min([psutil.virtual_memory().available, *container_headroom()])
     return int(SHARE_OF_FREE * free / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def card_budget(device: torch.device | None) -> float:
+    """Bytes for images on a device that needs its own copy of them."""
+    if device is None or device.type != "cuda":
+        return math.inf
+    return int(SHARE_OF_CARD * torch.cuda.get_device_properties(device).total_memory)

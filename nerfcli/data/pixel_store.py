@@ -29,6 +29,11 @@ class PixelStore:
             if stored is not None:
                 stored[part] = 0 if values is None else values.ravel()
 
+    def tensors(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """Views of the colours, of the ignored pixels as bytes, and of the depths."""
+        ignored = None if self.ignored is None else torch.from_numpy(self.ignored.view(np.uint8))
+        return torch.from_numpy(self.color), ignored, None if self.depth is None else torch.from_numpy(self.depth)
+
     def read(self, places: Tensor, with_alpha: bool) -> Pixels:
         at = places.numpy()
         flat = at.ravel()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from nerfcli.ops import examples, reference
+from nerfcli.ops import examples, pixel_examples, reference
 from nerfcli.ops.examples import moved
 from nerfcli.ops.protocols import Backend, fusing
 from nerfcli.ops.structures import Composite, Marching, PixelLoss, PixelTargets, Terms, TermWeights
@@ -91,6 +91,7 @@ OUTPUTS: dict[str, Outputs] = {
     "wanted_bricks": _wanted,
     "occupy": lambda op, device: op(*moved(examples.to_occupy(17), device)),
     "adam_step": _stepped,
+    **pixel_examples.OUTPUTS,
 }
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.grid_layout import GridLayout
+from nerfcli.ops.pixel_structures import PixelOps
 from nerfcli.ops.structures import (
     AdamSlot,
     AdamStep,
@@ -47,7 +48,7 @@ class Tuning:
     bfloat16: bool = False  # whether the fused kernel rounds the operands of the MLPs' products
 
 
-class Backend(Protocol):
+class Backend(PixelOps, Protocol):
     """`weights` are those of `field`, if a fused kernel may take its place."""
 
     name: str

@@ -64,6 +64,10 @@ class StagedBackend:
     brick_corners, pack_bricks = staticmethod(reference.brick_corners), staticmethod(reference.pack_bricks)
     wanted_bricks, occupy = staticmethod(reference.wanted_bricks), staticmethod(reference.occupy)
     adam_step = staticmethod(reference.adam_step)
+    draw_pixels = staticmethod(reference.draw_pixels)
+    cast_pixels, cast_probes = staticmethod(reference.cast_pixels), staticmethod(reference.cast_probes)
+    update_errors, update_trust = staticmethod(reference.update_errors), staticmethod(reference.update_trust)
+    update_sky, fill_sky = staticmethod(reference.update_sky), staticmethod(reference.fill_sky)
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

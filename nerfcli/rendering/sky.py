@@ -2,12 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import grid_sample
 
-
-def sky_places(directions: Tensor) -> Tensor:
-    """Lambert's equal-area map of unit directions [..., 3] to [-1, 1]². Its only seam is straight down."""
-    return directions[..., :2] * (2 + 2 * directions[..., 2:]).clamp(min=1e-6).rsqrt()
+from nerfcli.geometry.sky_map import sky_colors
 
 
 class Sky(nn.Module):
@@ -21,6 +17,4 @@ class Sky(nn.Module):
 
     def forward(self, directions: Tensor) -> Tensor:
         """Colours [..., 3] along unit directions [..., 3] of the field's space."""
-        places = sky_places(directions).reshape(1, 1, -1, 2)
-        found = grid_sample(self.colors[None].to(places.dtype), places, padding_mode="border", align_corners=False)
-        return found[0, :, 0].T.reshape(directions.shape) / 255
+        return sky_colors(self.colors, directions)

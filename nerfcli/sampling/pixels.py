@@ -1,13 +1,16 @@
 """Which pixels to train on."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from nerfcli.data.dataset import Dataset
+from nerfcli.data.dataset import GOLDEN, Dataset
 from nerfcli.data.images import Pixels
+from nerfcli.data.resident import Resident
+from nerfcli.ops.backends import backend_for
+from nerfcli.ops.pixel_structures import Draw, Drawn, Needs
 from nerfcli.sampling.trust import Trust
 
 MAX_TILES = 1 << 19  # over all images, since every draw reads the whole error map
@@ -28,17 +31,29 @@ class PixelBatch:
     pixels: Pixels  # what the photograph has there
     weight: Tensor  # [G, n]: makes the batch's mean an unbiased estimate of the mean over all pixels
     tile: Tensor  # [G, n]: its place in the error map
-    slot: Tensor = field(default_factory=Tensor)  # [G, 1]: its image's place in the dataset
+
+
+def _dealing(batches: int) -> int:
+    """A stride that reaches every batch, and puts neighbouring marks in batches that are far apart."""
+    return min(
+        (it for it in range(1, batches + 1) if math.gcd(it, batches) == 1), key=lambda it: abs(it - GOLDEN * batches)
+    )
 
 
 class PixelSampler:
     """Draws from all images in memory and, once errors are reported, more often where they are high."""
 
-    def __init__(self, dataset: Dataset, generator: torch.Generator | None = None) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        generator: torch.Generator | None = None,
+        device: torch.device | str = "cpu",
+        backend: str = "auto",
+    ) -> None:
         self.dataset, self.generator = dataset, generator
         self.side = min(64, max(8, math.isqrt(MAX_TILES // len(dataset.indices))))
-        self.errors = torch.full((len(dataset.indices), self.side**2), FIRST_ERROR)
-        self._mapped = dataset.indices.clone()
+        self.errors = torch.full((len(dataset.indices), self.side**2), FIRST_ERROR, dtype=torch.float32, device=device)
+        self.resident, self.ops = Resident(dataset, self.errors.device), backend_for(self.errors, backend)
         self.trust: Trust | None = None  # with it, what is doubted is drawn less, and counts for less
 
     def focus_on_silhouettes(self) -> None:
@@ -49,59 +64,38 @@ class PixelSampler:
         alpha = self.dataset.read(torch.arange(len(x))[:, None], x, y).alpha
         if alpha is not None:
             near = torch.nn.functional.max_pool2d(alpha.view(-1, self.side, self.side), 3, 1, 1) > 0
-            self.errors *= near.flatten(1).clamp(min=1e-6)
+            self.errors *= near.flatten(1).clamp(min=1e-6).to(self.errors)
+
+    def seed(self) -> int:
+        """For an op's random numbers."""
+        return int(torch.randint(1 << 31, (), generator=self.generator, device="cpu"))
+
+    def draw_places(self, count: int, batches: int = 1) -> Drawn:
+        """As `draw`, but the result stays on the device, and no pixel is read."""
+        if swapped := self.resident.refresh():
+            slots = torch.tensor(swapped, device=self.errors.device)
+            self.errors[slots] = self.errors.mean()
+            if self.trust:
+                self.trust.forget(slots)
+        groups = max(1, min(count, len(self.errors)))
+        each, uniform_ratio = max(1, round(count / groups)), UNIFORM_SHARE / (1 - UNIFORM_SHARE)
+        patches, frames = (self.trust.state.patches, self.trust.state.frames) if self.trust else (None, None)
+        draw = Draw(batches, groups, each, _dealing(batches), uniform_ratio, self.seed())
+        return self.ops.draw_pixels(self.resident.images, Needs(self.errors, patches, frames, MIN_FRAME_CHANCE), draw)
 
     def draw(self, count: int, batches: int = 1) -> PixelBatch:
         """About `count` pixels for each of several batches, which follow one another along the groups."""
-        swapped = self._mapped != self.dataset.indices
-        if swapped.any():
-            self.errors[swapped], self._mapped = self.errors.mean(), self.dataset.indices.clone()
-            if self.trust:
-                self.trust.forget(swapped)
-        slots = torch.arange(len(self._mapped))
-        if self.trust:
-            chance = self.trust.frames.clamp(min=MIN_FRAME_CHANCE)
-            slots = slots[torch.rand(len(slots), generator=self.generator) < chance / chance.max()]
-        if count < len(slots):
-            slots = slots[torch.randperm(len(slots), generator=self.generator)[: max(count, 1)]]
-        each, tiles = max(1, round(count / len(slots))), self.side**2
-        need = self.errors[slots].sqrt_().add_(1e-9)
-        if self.trust:
-            centres = (torch.arange(self.side) + 0.5) / self.side
-            trusted = self.trust.patches[slots][:, Trust.patch_at(torch.cartesian_prod(centres, centres).flip(1))]
-            need *= trusted.sqrt()
-        odds = need.mul_((1 - UNIFORM_SHARE) * tiles / need.sum(1, keepdim=True)).add_(UNIFORM_SHARE)
+        slot, camera, uv, tile, weight = (it.cpu() for it in self.draw_places(count, batches))
+        x, y = (uv * self.dataset.sizes[slot, None]).long().movedim(-1, 0).contiguous()
+        return PixelBatch(camera[:, None], x, y, uv, self.dataset.read(slot[:, None], x, y), weight, tile)
 
-        # Evenly spaced marks along the running odds, dealt to the batches in turn, spread every batch over the image.
-        marks = odds.cumsum(1).mul_(each * batches / tiles).add_(torch.rand(len(slots), 1, generator=self.generator))
-        marks = marks.int().clamp_(max=each * batches)
-        marks[:, -1] = each * batches
-        drawn = torch.repeat_interleave(marks.diff(dim=1, prepend=marks.new_zeros(len(slots), 1)).flatten())
-        order = torch.randperm(batches, generator=self.generator)  # or each would always get the same stripes
-        drawn = drawn.view(len(slots), each, batches).permute(2, 0, 1)[order].reshape(-1, each)
-
-        group = torch.arange(len(slots), dtype=torch.int32).repeat(batches)[:, None]
-        slot, within = slots[group], drawn - group * tiles
-        sizes = self.dataset.sizes[slot[:, 0]].T[..., None].float()
-        row = within.float().add_(0.5).div_(self.side).floor_()
-        place = torch.rand(2, *drawn.shape, generator=self.generator).add_(torch.stack([within - row * self.side, row]))
-        place = torch.minimum(place.mul_(sizes / self.side).floor_(), sizes - 1)
-        x, y = place.long()
-        if self.trust:
-            odds /= trusted.mul_((self.trust.frames / chance)[slots, None])
-        return PixelBatch(
-            camera=self._mapped[slot],
-            x=x,
-            y=y,
-            uv=torch.stack(place.add_(0.5).div_(sizes).unbind(), -1),
-            pixels=self.dataset.read(slot, x, y),
-            weight=odds.flatten().index_select(0, drawn.flatten()).reciprocal_().view_as(drawn),
-            tile=within + slot * tiles,
-            slot=slot,
-        )
+    def report_places(self, drawn: Drawn, squared_error: Tensor, weight: Tensor) -> None:
+        """As `report`. A pixel of no `weight` [G, n] is an ignored one, and has no error."""
+        self.ops.update_errors(self.errors, drawn, squared_error, weight, MEMORY)
 
     def report(self, batch: PixelBatch, squared_error: Tensor) -> None:
         """Take note of the error [G, n] at a batch's pixels."""
-        errors, tile = self.errors.view(-1), batch.tile.flatten()
-        count = torch.bincount(tile, minlength=len(errors))
-        errors.mul_(MEMORY).scatter_add_(0, tile, squared_error.flatten().to(errors)).div_(count + MEMORY)
+        parts = batch.tile[:, 0] // self.side**2, batch.camera[:, 0], batch.uv, batch.tile, batch.weight
+        drawn = Drawn._make(it.to(self.errors.device) for it in parts)
+        errors = squared_error.detach().to(self.errors).reshape(drawn.tile.shape)
+        self.report_places(drawn, errors, torch.ones_like(errors))

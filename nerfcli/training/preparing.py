@@ -74,10 +74,10 @@ def lead(job: Job, config: Config) -> Trainer:
         if job.folder.checkpoint.exists():
             training, spent = checkpoint.load_training(job.folder.checkpoint), 0.0
             pipeline = _saved_pipeline(job, config, capture)
-            dataset = _share_of_images(capture, config, Ranks(), training)
+            dataset = _share_of_images(job, capture, config, Ranks(), training)
             matches = match_corners(capture, dataset, config.train.matched_views or 0)
         else:
-            training, (config, dataset) = None, _all_images(capture, _with_downscale(config, capture))
+            training, (config, dataset) = None, _all_images(job, capture, _with_downscale(config, capture))
             loaded = time.perf_counter()
             pipeline, matches = _new_pipeline(job, config, capture, dataset)
             spent = time.perf_counter() - loaded
@@ -86,7 +86,7 @@ def lead(job: Job, config: Config) -> Trainer:
         weights = {name: tensor.cpu() for name, tensor in pipeline.state_dict().items()}
         job.ranks.from_first(_Briefing(posed, pipeline.config, pipeline.catalog, weights, matches, training, spent))
         del dataset
-        dataset = _share_of_images(capture, pipeline.config, job.ranks, training)
+        dataset = _share_of_images(job, capture, pipeline.config, job.ranks, training)
     return _trainer(job, pipeline, capture, dataset, matches, training, spent)
 
 
@@ -104,7 +104,7 @@ def follow(job: Job) -> Trainer:
         pipeline.field.load_state_dict({name: briefing.weights[f"field.{name}"] for name in own})
         pipeline.renderer.set_support(briefing.weights["renderer.occupancy.support"])
     require_same_capture(pipeline, capture)
-    dataset = _share_of_images(capture, config, job.ranks, briefing.training)
+    dataset = _share_of_images(job, capture, config, job.ranks, briefing.training)
     return _trainer(job, pipeline, capture, dataset, briefing.matches, briefing.training, briefing.spent_seconds)
 
 
@@ -131,18 +131,18 @@ def _with_downscale(config: Config, capture: Capture) -> Config:
 
 
 def _share_of_images(
-    capture: Capture, config: Config, ranks: Ranks, training: checkpoint.TrainingState | None = None
+    job: Job, capture: Capture, config: Config, ranks: Ranks, training: checkpoint.TrainingState | None = None
 ) -> Dataset:
     share = capture.indices("train")[ranks.rank :: ranks.count]
     swaps = int(training.numbers.get("image_swaps", 0)) if training else 0
-    return Dataset(capture, share, config.data, config.downscale or 1, swaps)
+    return Dataset(capture, share, config.data, config.downscale or 1, swaps, job.choice.device)
 
 
-def _all_images(capture: Capture, config: Config) -> tuple[Config, Dataset]:
+def _all_images(job: Job, capture: Capture, config: Config) -> tuple[Config, Dataset]:
     """If the images have to take turns, their memory shapes the result, so the config records it."""
     data = replace(config.data, memory_gb=config.data.memory_gb or default_budget() / GIB)
     recorded = replace(config, data=data)
-    dataset = _share_of_images(capture, recorded, Ranks())
+    dataset = _share_of_images(job, capture, recorded, Ranks())
     return recorded if len(dataset.indices) < len(capture.indices("train")) else config, dataset
 
 

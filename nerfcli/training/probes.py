@@ -1,19 +1,18 @@
 """Rays that show no pixel: a step renders them for what is known about the space that they cross."""
 
+from itertools import accumulate, pairwise
+
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from nerfcli.data.capture import Capture, SparsePoints
-from nerfcli.data.dataset import Dataset
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.geometry.rays import Rays
+from nerfcli.ops.pixel_structures import Plainness, ProbeCounts, ProbeSources
 from nerfcli.pipeline import Pipeline
-from nerfcli.sampling.lines import plain_lines
 from nerfcli.scene.matching import Matches
 from nerfcli.scene.surface import room_around
-from nerfcli.training.sky_fit import looks_like_sky
 
 # The surface is between these shares of the distance to a point, which allows for its error.
 AROUND_A_POINT, AROUND_A_GUESS = (0.95, 1.03), (0.8, 1.03)
@@ -21,6 +20,7 @@ MATCH_MARGIN = 1.03
 CLEAR_SHARE = 0.7  # of the distance from a camera to the nearest known point
 # Pixels of a step for each ray of a kind, and for each line that is tried.
 PIXELS_FOR_A_FREE_RAY, PIXELS_FOR_A_SHORT_RAY, PIXELS_FOR_A_LINE = 8, 16, 10
+PLAINNESS = Plainness(shortest=0.01, longest=0.12, noise=0.012, shading=0.04, max_slope=4)
 BINS = 8
 MAX_PROJECTIONS = 1 << 21
 
@@ -64,37 +64,33 @@ def sight_lines(capture: Capture, matches: Matches, frame: SceneFrame, cameras: 
 
 
 class Probes:
-    def __init__(self, pipeline: Pipeline, capture: Capture, dataset: Dataset, matches: Matches) -> None:
-        self._pipeline, self._dataset = pipeline, dataset
-        cameras = pipeline.cameras[torch.arange(len(capture))].cpu()
-        self._sight_lines = sight_lines(capture, matches, pipeline.frame, cameras)
-        self._centres = cameras.poses[capture.indices("train"), :, 3]
-        self._room = room_around(capture, matches, pipeline.frame)
+    """What the probes are drawn from, on the pipeline's device, and how many a step gets."""
 
-    def draw(self, pixels: int, steps: int, generator: torch.Generator) -> dict[str, Rays]:
-        """For so many steps of so many pixels, under the name of the term of the loss that they serve."""
-        train, lines, probes = self._pipeline.config.train, self._sight_lines, {}
-        free, short, tries = (
-            steps * -(-pixels // it) for it in (PIXELS_FOR_A_FREE_RAY, PIXELS_FOR_A_SHORT_RAY, PIXELS_FOR_A_LINE)
+    def __init__(self, pipeline: Pipeline, capture: Capture, matches: Matches) -> None:
+        self._train, cameras = pipeline.config.train, pipeline.cameras[torch.arange(len(capture))].cpu()
+        lines = torch.column_stack([*vars(sight_lines(capture, matches, pipeline.frame, cameras)).values()])
+        room, clearings = room_around(capture, matches, pipeline.frame), torch.zeros(0, 4)
+        if room is not None:
+            clearings = torch.column_stack([cameras.poses[capture.indices("train"), :, 3], CLEAR_SHARE * room])
+        self.sources = ProbeSources(lines.to(pipeline.cameras.poses), clearings.to(pipeline.cameras.poses), PLAINNESS)
+
+    def counts(self, pixels: int) -> ProbeCounts:
+        """For a step of so many pixels."""
+        train, lines, clearings = self._train, len(self.sources.sight_lines), len(self.sources.clearings)
+
+        def one_in(many: int, wanted: float | None) -> int:
+            return -(-pixels // many) if wanted else 0
+
+        return ProbeCounts(
+            free_space=one_in(PIXELS_FOR_A_FREE_RAY, lines and train.points_weight),
+            surface=one_in(PIXELS_FOR_A_SHORT_RAY, lines and train.surface_weight),
+            clearance=one_in(PIXELS_FOR_A_SHORT_RAY, clearings and train.clearance_weight),
+            lines=one_in(PIXELS_FOR_A_LINE, train.flatness_weight),
         )
-        if len(lines) and train.points_weight:
-            rays = lines[torch.randint(len(lines), (free,), generator=generator)]
-            probes["free_space"] = Rays(rays.origins, rays.directions, far=rays.near)
-        if len(lines) and train.surface_weight:
-            probes["surface"] = lines[torch.randint(len(lines), (short,), generator=generator)]
-        if self._room is not None and train.clearance_weight:
-            camera = torch.randint(len(self._centres), (short,), generator=generator)
-            directions = normalize(torch.randn(short, 3, generator=generator), dim=1)
-            probes["clearance"] = Rays(self._centres[camera], directions, far=CLEAR_SHARE * self._room[camera].float())
-        if train.flatness_weight and len(triples := self._triples(tries, generator)) >= 3 * steps:
-            probes["flatness"] = triples[: len(triples) - len(triples) % (3 * steps)]
-        return probes
 
-    def _triples(self, tries: int, generator: torch.Generator) -> Rays:
-        """Three rays for each plain line that is not sky: through its two ends, and midway between those."""
-        lines, device = plain_lines(self._dataset, tries, generator), self._pipeline.device
-        origins, ends = self._pipeline.cameras.rays(lines.camera.to(device), lines.ends.to(device))
-        middle = normalize(ends.sum(1), dim=-1)
-        solid = ~looks_like_sky(lines.color.to(middle), middle)
-        directions = torch.cat([ends, middle[:, None]], 1)[solid]
-        return Rays(origins[solid].expand_as(directions).flatten(0, 1), directions.flatten(0, 1))
+
+def probe_ranges(pixels: int, counts: ProbeCounts) -> dict[str, slice]:
+    """Where each kind is among a step's rays, under the name of the term of the loss that it serves."""
+    ends = pairwise(accumulate((*counts[:3], 3 * counts.lines), initial=pixels))
+    named = zip(("free_space", "surface", "clearance", "flatness"), ends, strict=True)
+    return {name: slice(first, end) for name, (first, end) in named if first < end}

@@ -74,7 +74,7 @@ class Trainer:
         trained = torch.tensor(capture.indices("train"))
         self.camera_distance = float(pipeline.cameras.poses[trained, :, 3].norm(dim=-1).median())
         self.stepper = Stepper(pipeline, trained, objective or Objective(), self.ranks)
-        self.batcher = Batcher(pipeline, dataset, Probes(pipeline, capture, dataset, matches), self.ranks)
+        self.batcher = Batcher(pipeline, dataset, Probes(pipeline, capture, matches), self.ranks)
         self.pruning = Pruning(pipeline)
         pipeline.renderer.threshold.zero_()
 
@@ -187,18 +187,18 @@ class Trainer:
         damping = (train.near_damping or 0) * self.camera_distance
         marching = final._replace(step=final.step * stage.step_factor, damping_distance=damping)
         parts = math.ceil(stage.batch_samples / self.ranks.count / self.pipeline.renderer.ops.tuning.samples_in_a_part)
-        drawn, results = self.batcher.sampler.draw(math.ceil(rays / parts), steps * parts), []
+        drawn, results = self.batcher.draw(math.ceil(rays / parts), steps * parts), []
         expected = stage.batch_samples // (self.ranks.count * parts), math.ceil(self.evaluated_per_ray * rays / parts)
+        batches = drawn.batches
         with torch.enable_grad():
-            batches = self.batcher.batches(drawn, steps * parts)
             for first in range(0, len(batches), parts):
                 last, batch = first + parts == len(batches), batches[first : first + parts]
                 results += self.stepper.step(batch, marching, self._fraction(), measure=last, expected=expected)
         errors, opacities, shaded, evaluated, values = zip(*results, strict=True)
         self.stepper.corrections.settle(self.pipeline.cameras, bool(train.refine_poses))
         self.pipeline.log_gain.copy_(self.stepper.corrections.log_gain.detach())
-        error = self.batcher.learn(drawn, batches, errors, torch.cat(opacities))
+        error = self.batcher.learn(drawn, errors, opacities)
         losses = {name: _total([part[name] for part in values[-parts:]]) for name in values[-1]}
         losses = losses if parts == 1 else {name: total / parts for name, total in losses.items()}
         opacity = _total([part.sum() for part in opacities[-parts:]])
-        return [error, drawn.x.numel(), _total(shaded), _total(evaluated), opacity], losses
+        return [error, drawn.pixel_count, _total(shaded), _total(evaluated), opacity], losses

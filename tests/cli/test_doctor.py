@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nerfcli.errors import NerfError
-from nerfcli.ops import cpu, reference
+from nerfcli.ops import cpu, pixel_examples, reference
 
 
 def test_doctor_reports_the_installation_and_every_op(cli):
@@ -15,7 +15,16 @@ def test_doctor_reports_the_installation_and_every_op(cli):
     assert report["cpu"]["kernels"] in report["cpu"]["instruction_sets"]
     assert len(report["gpus"]) == torch.cuda.device_count()
     names = {check["name"].split()[0] for check in report["checks"]}
-    assert names == {"encode", "march", "wanted_bricks", "occupy", "pixel_loss", "adam_step", "trace"}
+    assert names == {
+        "encode",
+        "march",
+        "wanted_bricks",
+        "occupy",
+        "pixel_loss",
+        "adam_step",
+        "trace",
+        *pixel_examples.OUTPUTS,
+    }
 
 
 def test_doctor_never_compares_the_reference_with_itself(cli):

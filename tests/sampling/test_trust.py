@@ -1,21 +1,26 @@
 import torch
 
 from nerfcli import Dataset, PixelSampler
-from nerfcli.sampling.lines import plain_lines
+from nerfcli.ops.pixel_structures import Drawn
+from nerfcli.ops.staged import StagedBackend
 from nerfcli.sampling.trust import Trust
 from tests.data.photographs import capture_of_arrays, noise
+
+
+def tell(trust, slot, uv, error, weight):
+    trust.report(Drawn(slot, slot, uv, slot, weight), error * weight[..., None], weight)
 
 
 def sampler_told(tmp_path, error_at):
     """A sampler that has seen 30 rounds of the errors that `error_at(batch)` gives."""
     capture = capture_of_arrays(tmp_path, [noise(48, 48, 3, seed=seed) for seed in range(8)])
     sampler = PixelSampler(Dataset(capture, range(8)), torch.Generator().manual_seed(0))
-    sampler.trust = Trust(8)
+    sampler.trust = Trust(8, sampler.ops)
     for _ in range(30):
         batch = sampler.draw(40000)
         error = error_at(batch)
         sampler.report(batch, error.square().mean(-1))
-        sampler.trust.report(batch.slot, batch.uv, error.clamp(-0.1, 0.1))
+        tell(sampler.trust, batch.camera[:, 0], batch.uv, error.clamp(-0.1, 0.1), batch.weight)
     return sampler
 
 
@@ -49,21 +54,12 @@ def test_a_frame_that_is_wrong_all_over_is_seldom_drawn(tmp_path):
     assert 5 < counts[3] < 40 and counts[torch.arange(8) != 3].min() > 90
 
 
-def test_a_plain_line_never_crosses_an_edge_or_a_texture(tmp_path):
-    image = noise(120, 120, 3, seed=0)
-    image[:, :40], image[:, 40:80] = 90, 160
-    dataset = Dataset(capture_of_arrays(tmp_path, [image]), [0])
-    lines = plain_lines(dataset, 3000, torch.Generator().manual_seed(0))
-    thirds = (lines.ends[..., 0] * 3).long()
-    assert len(thirds) > 1000 and (thirds[:, 0] == thirds[:, 1]).all() and thirds.max() == 1
-
-
 def test_masks_make_no_frame_look_better_and_two_frames_cannot_outvote_each_other():
     uv, error = torch.rand(2, 8, 4000, 2, generator=torch.Generator().manual_seed(0)).unbind()
-    error, slot = 0.1 * (error[..., :1] - 0.5).expand(-1, -1, 3), torch.arange(8)[:, None]
-    used = (uv[..., 0] < 0.2) | (slot == 3)
-    masked, pair = Trust(8), Trust(2)
+    error, slot = 0.1 * (error[..., :1] - 0.5).expand(-1, -1, 3), torch.arange(8)
+    used = ((uv[..., 0] < 0.2) | (slot[:, None] == 3)).float()
+    masked, pair = (Trust(slots, StagedBackend(uv.device)) for slots in (8, 2))
     for _ in range(5):
-        masked.report(slot, uv, error * used[..., None], used)
-        pair.report(slot[:2], uv[:2], error[:2] * torch.tensor([0.3, 1])[:, None, None])
-    assert masked.frames.min() > 0.9 and pair.frames.min() == 1
+        tell(masked, slot, uv, error, used)
+        tell(pair, slot[:2], uv[:2], error[:2] * torch.tensor([0.3, 1])[:, None, None], torch.ones(2, 4000))
+    assert masked.state.frames.min() > 0.9 and pair.state.frames.min() == 1

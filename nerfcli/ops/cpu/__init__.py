@@ -7,6 +7,7 @@ from torch import Tensor
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.cpu import fused, modules, occupancy, stages, step
 from nerfcli.ops.cpu.modules import instruction_sets, using
+from nerfcli.ops.cpu.pixels import CpuPixels
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
@@ -14,7 +15,7 @@ from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
 __all__ = ["CpuBackend", "instruction_sets", "using"]
 
 
-class CpuBackend(StagedBackend):
+class CpuBackend(CpuPixels, StagedBackend):
     name, fuses = "native", True
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
     score, backpropagate = staticmethod(step.score), staticmethod(step.backpropagate)

@@ -4,11 +4,12 @@ import torch
 
 from nerfcli.ops import cards
 from nerfcli.ops.cuda import encoder, installation, occupancy, stages
+from nerfcli.ops.cuda.pixels import CudaPixels
 from nerfcli.ops.protocols import Tuning
 from nerfcli.ops.staged import StagedBackend
 
 
-class CudaBackend(StagedBackend):
+class CudaBackend(CudaPixels, StagedBackend):
     name = "native"
     tuning = Tuning(half=True)  # for tensor cores and paired atomics
     encode, march = staticmethod(encoder.encode), staticmethod(stages.march)
