@@ -31,7 +31,7 @@ endfunction()
 add_kernels(baseline 4)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
-  set(avx2 -mavx2 -mfma -mbmi -mbmi2 -mtune=haswell)
+  set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=haswell)
   set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mtune=skylake-avx512 -mprefer-vector-width=512)
   set(bf16 -mavx512bf16)
   if(NERFCLI_EMULATE)

@@ -18,8 +18,8 @@ inline nanobind::dict processor_features() {
     const Registers vendor(0, 0), basic(1, 0), extended(7, 0), newer(7, 1);
     unsigned saved_registers = 0, unused;
     if (basic.c & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved_registers), "=d"(unused) : "c"(0));
-    const bool avx2 =
-        has(saved_registers, 0x6) && has(basic.c, bit_AVX | bit_FMA) && has(extended.b, bit_AVX2 | bit_BMI | bit_BMI2);
+    const bool avx2 = has(saved_registers, 0x6) && has(basic.c, bit_AVX | bit_FMA | bit_F16C) &&
+                      has(extended.b, bit_AVX2 | bit_BMI | bit_BMI2);
     const bool avx512 =
         avx2 && has(saved_registers, 0xE6) && has(extended.b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
     features["avx2"] = avx2;

@@ -40,7 +40,7 @@ void encode(const Threads& threads, const Grid& grid, const float* points, int64
         const Points block(grid, points, first, end);
         float* out = features + first * width;
         with_dimensions(grid,
-                        [&](auto d, auto c) { encode_block<d(), c()>(grid, block.rows, block.count, out, width); });
+                        [&](auto d, auto c) { encode_block<d(), c()>(grid, grid.table, block.rows, block.count, out, width); });
         for (int point = 0; point < block.count; ++point)
             if (!block.inside[point]) std::fill_n(out + point * width, width, 0.f);
     });

@@ -36,7 +36,12 @@ void Field::find_density(float* points, int count, float* features, float* activ
             store(at, clamp(load(at) * 0.5f + 0.5f, 0.f, 1.f));
     const int whole = grid.features() < width ? 0 : count;
     std::fill(features + whole * width, features + columns * width, 0.f);
-    with_level_dim(grid, [&](auto c) { encode_block<3, c()>(grid, points, count, features, width); });
+    with_level_dim(grid, [&](auto c) {
+        if (grid.halves)
+            encode_block<3, c()>(grid, grid.halves, points, count, features, width);
+        else
+            encode_block<3, c()>(grid, grid.table, points, count, features, width);
+    });
     transpose(features, width, columns, width, activations, BLOCK);
     density_network.forward(activations, count, 1);
     const float* logarithm = activations + density_network.output_row() * BLOCK;

@@ -93,15 +93,8 @@ SHARED Floats load_quads(const float* from, int stride) {
 #endif
 }
 
-// For each lane, that bit of a little-endian array of bits. The first lane's is the lowest.
-// A gather instruction is no faster.
-SHARED unsigned load_bits(const void* bits, Words numbers) {
-    const Words places = numbers >> 5;
-    Words words;
-    UNROLL
-    for (int lane = 0; lane < LANES; ++lane)
-        words[lane] = load<unsigned>(static_cast<const unsigned*>(bits) + places[lane]);
-    const Words signs = words << (~numbers & 31u);
+// The highest bit of each lane. The first lane's is the lowest.
+SHARED unsigned sign_bits(Words signs) {
 #if defined(__AVX512DQ__) && NERFCLI_LANES == 16
     return _mm512_movepi32_mask(__m512i(signs));
 #elif defined(__AVX2__) && NERFCLI_LANES == 8
@@ -112,6 +105,22 @@ SHARED unsigned load_bits(const void* bits, Words numbers) {
     for (int lane = 0; lane < LANES; ++lane) all |= signs[lane] >> 31 << lane;
     return all;
 #endif
+}
+
+// For each lane, that bit of a little-endian array of bits. Gather instructions are slow on many processors, and so
+// is moving lanes in and out of a register, which the compiler would do if the array were not hidden from it.
+SHARED unsigned load_bits(const void* bits, Words numbers) {
+    alignas(64) unsigned words[LANES];
+    store(words, numbers >> 5);
+    asm("" : "+m"(words));
+    UNROLL
+    for (int lane = 0; lane < LANES; ++lane) {
+        unsigned word = load<unsigned>(static_cast<const unsigned*>(bits) + words[lane]);
+        asm("" : "+r"(word));
+        static_cast<volatile unsigned*>(words)[lane] = word;
+    }
+    asm("" : "+m"(words));
+    return sign_bits(load<Words>(words) << (~numbers & 31u));
 }
 
 // `rows` is a multiple of LANES, and `columns` of 4.

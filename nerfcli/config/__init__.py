@@ -87,6 +87,8 @@ class FieldConfig(Section):
     """Cells along a side of the finest level."""
     log2_hashmap_size: Annotated[int, Between(4, 24)] | None = None
     """A level has at most 2 to this power rows."""
+    gridtype: Literal["hash", "lattice"] | None = None
+    """How the vertices of a fine level share its rows: by instant-ngp's hash, or by a lattice, which reads faster."""
     density_width: Width | None = None
     """Hidden units of the density network."""
     color_width: Width | None = None

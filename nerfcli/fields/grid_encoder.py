@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.ops.backends import BACKENDS, autocast_dtype, backend_for
-from nerfcli.ops.grid_layout import lay_out
+from nerfcli.ops.grid_layout import GRID_TYPES, lay_out
 from nerfcli.ops.memory import table_zeros_like
 from nerfcli.ops.reference.encoder import in_range, locate, vertex_rows
 from nerfcli.ops.regenerable import drop_on_load
@@ -52,7 +52,7 @@ class GridEncoder(nn.Module):
         _require("num_levels", num_levels, range(1, MAX_LEVELS + 1))
         _require("level_dim", level_dim, (1, 2, 4, 8))
         _require("log2_hashmap_size", log2_hashmap_size, range(31))
-        _require("gridtype", gridtype, ("hash", "tiled"))
+        _require("gridtype", gridtype, GRID_TYPES)
         _require("interpolation", interpolation, ("linear", "smoothstep"))
         _require("backend", backend, BACKENDS)
         growth = per_level_scale if desired_resolution is None else desired_resolution
@@ -71,7 +71,7 @@ class GridEncoder(nn.Module):
             level_dim,
             sides,
             most_rows=1 << log2_hashmap_size,
-            hashing=gridtype == "hash",
+            gridtype=gridtype,
             align_corners=align_corners,
             smooth=interpolation == "smoothstep",
         )

@@ -29,6 +29,7 @@ class GridField(nn.Module):
             base_resolution=config.base_resolution,
             desired_resolution=config.finest_resolution or 1024,
             log2_hashmap_size=config.log2_hashmap_size or 18,
+            gridtype=config.gridtype or "hash",
             backend=backend,
         )
         inputs = -(-self.encoder.output_dim // LAYER_MULTIPLE) * LAYER_MULTIPLE

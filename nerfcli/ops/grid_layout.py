@@ -10,6 +10,7 @@ from torch import Tensor
 
 PRIMES = (1, 2654435761, 805459861, 3674653429, 2097192037)
 WORD = 0xFFFFFFFF
+GRID_TYPES = ("hash", "tiled", "lattice")
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,20 @@ class GridLayout:
         return replace(self, levels=self.levels[:count])
 
 
+def _lattice_multipliers(input_dim: int, rows: int) -> tuple[int, ...]:
+    """Lines along x stay whole, and start at the points of the low-discrepancy sequence of Roberts (2018)."""
+    ratio = 2.0
+    for _ in range(64):  # to the root of x^dim = x + 1
+        ratio = (1 + ratio) ** (1 / input_dim)
+    return (1, *(int(rows / ratio**axis) | 1 for axis in range(1, input_dim)))
+
+
 def lay_out(
     input_dim: int,
     level_dim: int,
     sides: list[float],
     most_rows: int,
-    hashing: bool = True,
+    gridtype: str = "hash",
     align_corners: bool = False,
     smooth: bool = False,
 ) -> GridLayout:
@@ -60,9 +69,11 @@ def lay_out(
         stride = math.ceil(side) + (not align_corners)
         rows = -(-min(most_rows, stride**input_dim) // 8) * 8
         fits = stride**input_dim <= rows
-        hashed = hashing and not fits
+        hashed = gridtype == "hash" and not fits
         # A level that does not fit has a power of two rows, so wrapping at 32 bits does not change the remainder.
         multipliers = PRIMES[:input_dim] if hashed else tuple(stride**axis & WORD for axis in range(input_dim))
+        if gridtype == "lattice" and not fits:
+            multipliers = _lattice_multipliers(input_dim, rows)
         # A side of 32.00000000000001 has torch-ngp's rows for 33, but no point is inside the extra cell.
         last_cell = math.ceil(round(side, 6)) - 1 - align_corners
         levels.append(Level(side - 1, first, rows, WORD if fits else rows - 1, hashed, last_cell, multipliers))

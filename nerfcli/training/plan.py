@@ -62,6 +62,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
             config.field,
             finest_resolution=scaled(512, 1.5, 128, 2048, 32) * (1 if is_object else 4),
             log2_hashmap_size=min(19, max(14, round(17 + size))) if is_object else min(20, max(15, round(18.3 + size))),
+            gridtype="lattice",
             density_width=64,
             color_width=64,
             color_layers=2 if size > 1.5 else 1,
