@@ -82,17 +82,22 @@ inline MLP checked_mlp(const Array<const float, -1>& weights, const std::vector<
 }
 
 struct FieldArguments {
+    using Halves = std::optional<Array<const Half, -1, -1>>;
     GridArguments grid;
+    Halves halves;
     Field field;
 
     FieldArguments(const GridArguments& of, Array<const float, -1> density, const std::vector<int>& density_widths,
-                   Array<const float, -1> color, const std::vector<int>& color_widths)
+                   Array<const float, -1> color, const std::vector<int>& color_widths, const Halves& half_table)
         : grid(of),
+          halves(half_table),
           field{of.grid, checked_mlp(density, density_widths, GEOMETRY),
                 checked_mlp(color, color_widths, COLOR_ROWS)} {
         require(of.grid.input_dim == 3 && of.grid.features() <= density_widths.front() &&
                     density_widths.back() == GEOMETRY && color_widths.front() == GEOMETRY + HARMONICS,
                 "the networks do not fit the grid or each other");
+        require(!halves || halves->shape(1) == of.table.shape(1), "the half copy has another shape than the table");
+        field.grid.halves = rows_of(halves, of.table.shape(0));
     }
 };
 

@@ -37,8 +37,10 @@ void bind_arguments(nb::module_& module) {
              exact("levels"), exact("table"), exact("input_dim"), nb::arg("shift"), exact("smooth"));
     using Widths = const std::vector<int>&;
     nb::class_<FieldArguments>(module, "Field")
-        .def(nb::init<const GridArguments&, Array<const float, -1>, Widths, Array<const float, -1>, Widths>(),
-             exact("grid"), exact("density"), exact("density_widths"), exact("color"), exact("color_widths"));
+        .def(nb::init<const GridArguments&, Array<const float, -1>, Widths, Array<const float, -1>, Widths,
+                      FieldArguments::Halves>(),
+             exact("grid"), exact("density"), exact("density_widths"), exact("color"), exact("color_widths"),
+             exact_or_none("halves"));
     using M = MarchingArguments;
     nb::class_<M>(module, "Marching")
         .def(nb::init<decltype(M::origins), decltype(M::directions), M::Limit, M::Limit, decltype(M::jitter),
@@ -97,14 +99,18 @@ void bind_stages(nb::module_& module) {
     module.def(
         "adam_step",
         [](const Threads& threads, const Flat& values, const Flat& gradient, const Flat& mean, const Flat& square,
-           float rate, float mean_decay, float square_decay, float square_scale, float epsilon) {
+           float rate, float mean_decay, float square_decay, float square_scale, float epsilon,
+           const optional<Array<Half, -1, -1>>& halves) {
+            require(!halves || (halves->size() == values.size() && values.size() % 8 == 0),
+                    "a half copy must have its table's size, which is a multiple of 8");
             for (const Flat* other : {&gradient, &mean, &square})
                 require(other->size() == values.size(), "Adam's arrays differ in size");
             adam_step(threads, {rate, mean_decay, square_decay, square_scale, epsilon}, values.data(), gradient.data(),
-                      mean.data(), square.data(), values.size());
+                      mean.data(), square.data(), halves ? halves->data() : nullptr, values.size());
         },
         exact("threads"), exact("values"), exact("gradient"), exact("mean"), exact("square"), nb::arg("rate"),
-        nb::arg("mean_decay"), nb::arg("square_decay"), nb::arg("square_scale"), nb::arg("epsilon"), Unlocked());
+        nb::arg("mean_decay"), nb::arg("square_decay"), nb::arg("square_scale"), nb::arg("epsilon"),
+        exact_or_none("halves"), Unlocked());
 }
 
 void bind_fused(nb::module_& module) {
@@ -112,8 +118,8 @@ void bind_fused(nb::module_& module) {
     module.def(
         "trace",
         [](const Threads& threads, const FieldArguments& field, const MarchingArguments& rays, float stop_transmittance,
-           int shaded_samples, Tape* tape, const Array<float, -1, 3>& color, Out opacity, Out depth, Out distortion,
-           Out surface) {
+           int shaded_samples, Tape* tape, const optional<Array<float, -1, 3>>& color, Out opacity, Out depth,
+           Out distortion, Out surface) {
             const Marching marching = rays.checked();
             const int64_t count = marching.count;
             require(shaded_samples >= 0, "shaded_samples must not be negative");
@@ -124,35 +130,44 @@ void bind_fused(nb::module_& module) {
             return std::pair(counts.shaded, counts.evaluated);
         },
         exact("threads"), exact("field"), exact("marching"), nb::arg("stop_transmittance"), exact("shaded_samples"),
-        nb::arg("tape").none(), exact("color"), exact("opacity"), exact("depth"), exact("distortion"), exact("surface"),
-        Unlocked());
+        nb::arg("tape").none(), exact_or_none("color"), exact("opacity"), exact("depth"), exact("distortion"),
+        exact("surface"), Unlocked());
 
     using By = const optional<Array<const float, -1>>&;
+    nb::class_<Teacher>(module, "Teacher");
+    module.def(
+        "given_gradients",
+        [](int64_t rays, const optional<Array<const float, -1, 3>>& color, By opacity, By depth, By distortion) {
+            const RayValues<const float> grad{rows_of(color, rays), rows_of(opacity, rays), rows_of(depth, rays),
+                                              rows_of(distortion, rays)};
+            return Teacher{rays, color ? rays : 0, [grad, kept = std::tuple(color, opacity, depth, distortion)](int64_t ray, const float*) {
+                const auto at = [](const float* values, int64_t place) { return values ? values[place] : 0.f; };
+                return Rendered{{at(grad.color, 3 * ray), at(grad.color, 3 * ray + 1), at(grad.color, 3 * ray + 2)},
+                                at(grad.opacity, ray), at(grad.depth, ray), at(grad.distortion, ray)};
+            }};
+        },
+        exact("rays"), exact_or_none("color"), exact_or_none("opacity"), exact_or_none("depth"), exact_or_none("distortion"));
+
     using ByRays = const optional<Array<float, -1, 3>>&;
     module.def(
         "trace_backward",
         [](const Threads& threads, const FieldArguments& given, const MarchingArguments& rays, float damping_distance,
-           Tape& tape, const optional<Array<const float, -1, 3>>& grad_color, By grad_opacity, By grad_depth,
-           By grad_distortion, const optional<Array<float, -1, -1>>& grad_table, Out grad_density_network,
+           Tape& tape, const Teacher& teacher, const optional<Array<float, -1, -1>>& grad_table, Out grad_density_network,
            Out grad_color_network, ByRays grad_origins, ByRays grad_directions) {
             const Marching marching = rays.checked();
             const Field& field = given.field;
             const int64_t count = marching.count;
-            require(
-                tape.rays == count && tape.field_rows == field.rows() && tape.field_features == field.feature_count(),
-                "the tape is of another call");
+            require(tape.rays == count && tape.field_features == field.feature_count(), "the tape is of another call");
+            require(teacher.rays == count, "the gradients are of other rays");
             require(grad_origins.has_value() == grad_directions.has_value(), "the rays' two gradients come together");
             trace_backward(
-                threads, field, marching, damping_distance, tape,
-                {rows_of(grad_color, count), rows_of(grad_opacity, count), rows_of(grad_depth, count),
-                 rows_of(grad_distortion, count)},
+                threads, field, marching, damping_distance, tape, teacher,
                 {given.grid.gradient(grad_table), rows_of(grad_density_network, field.density_network.weight_count()),
                  rows_of(grad_color_network, field.color_network.weight_count()), rows_of(grad_origins, count),
                  rows_of(grad_directions, count)});
         },
         exact("threads"), exact("field"), exact("marching"), nb::arg("damping_distance"), exact("tape"),
-        exact_or_none("grad_color"), exact_or_none("grad_opacity"), exact_or_none("grad_depth"),
-        exact_or_none("grad_distortion"), exact_or_none("grad_table"), exact("grad_density_network"),
+        exact("teacher"), exact_or_none("grad_table"), exact("grad_density_network"),
         exact("grad_color_network"), exact_or_none("grad_origins"), exact_or_none("grad_directions"), Unlocked());
 }
 

@@ -31,17 +31,26 @@ Probes checked_probes(const Span& span, int64_t pixels, int64_t rays, int togeth
     return {first, end, float(weight)};
 }
 
-void score_rays(const Threads& threads, const Vectors& color, const Values& opacity, const Values& depth,
-                const Values& distortion, const Vectors& directions, const Vectors& target, const optional<Values>& alpha,
-                const Vectors& background, const Values& weight, const optional<Values>& distance,
-                const optional<Array<const bool, -1>>& is_sky, const Cameras& camera, const optional<Vectors>& log_gain,
-                double distortion_weight, double depth_weight, const Span& free_space, const Span& surface,
-                const Span& clearance, const Span& flatness, double scale, OutVectors grad_color, OutValues grad_opacity,
-                OutValues grad_depth, OutValues grad_distortion, OutValues squared_error, OutVectors grad_exposed,
-                const optional<Array<float, -1, 3>>& grad_log_gain) {
-    const int64_t count = color.shape(0), pixels = target.shape(0);
+// The terms, with the rays that they judge. It keeps their arrays alive.
+struct Scoring {
+    std::tuple<Array<float, -1, 3>, Values, Values, Values, Vectors, Vectors, optional<Values>, Vectors, Values,
+               optional<Values>, optional<Array<const bool, -1>>, Cameras, optional<Vectors>>
+        kept;
+    int64_t count, cameras;
+    RayValues<const float> rendered;
+    float* color;
+    const float* directions;
+    Terms terms;
+    float scale;
+};
+
+Scoring scoring(const Array<float, -1, 3>& color, const Values& opacity, const Values& depth, const Values& distortion,
+                const Vectors& directions, const Vectors& target, const optional<Values>& alpha, const Vectors& background,
+                const Values& weight, const optional<Values>& distance, const optional<Array<const bool, -1>>& is_sky,
+                const Cameras& camera, const optional<Vectors>& log_gain, double distortion_weight, double depth_weight,
+                const Span& free_space, const Span& surface, const Span& clearance, const Span& flatness, double scale) {
+    const int64_t count = color.shape(0), pixels = target.shape(0), cameras = log_gain ? log_gain->shape(0) : 0;
     require(pixels <= count && count <= INT_MAX, "there must be a ray for each pixel");
-    require(log_gain || !grad_log_gain, "the gains' gradient needs the gains");
     const Terms terms{int(pixels),
                       target.data(),
                       rows_of(alpha, pixels),
@@ -49,7 +58,7 @@ void score_rays(const Threads& threads, const Vectors& color, const Values& opac
                       rows_of(weight, pixels),
                       rows_of(distance, pixels),
                       rows_of(is_sky, pixels),
-                      log_gain ? checked_cameras(camera, pixels, log_gain->shape(0)) : nullptr,
+                      log_gain ? checked_cameras(camera, pixels, cameras) : nullptr,
                       log_gain ? log_gain->data() : nullptr,
                       float(distortion_weight),
                       float(depth_weight),
@@ -57,13 +66,38 @@ void score_rays(const Threads& threads, const Vectors& color, const Values& opac
                       checked_probes(surface, pixels, count),
                       checked_probes(clearance, pixels, count),
                       checked_probes(flatness, pixels, count, 3)};
-    score(threads, terms, {color.data(), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)},
-          rows_of(directions, count), count, float(scale),
-          {{rows_of(grad_color, count), rows_of(grad_opacity, count), rows_of(grad_depth, count),
-            rows_of(grad_distortion, count)},
-           rows_of(squared_error, pixels),
-           rows_of(grad_exposed, pixels),
-           rows_of(grad_log_gain, log_gain ? log_gain->shape(0) : 0)});
+    return {{color, opacity, depth, distortion, directions, target, alpha, background, weight, distance, is_sky, camera,
+             log_gain},
+            count,
+            cameras,
+            {color.data(), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)},
+            color.data(),
+            rows_of(directions, count),
+            terms,
+            float(scale)};
+}
+
+void score_rays(const Threads& threads, const Scoring& of, const optional<Array<float, -1, 3>>& grad_color,
+                const optional<Array<float, -1>>& grad_opacity, const optional<Array<float, -1>>& grad_depth,
+                const optional<Array<float, -1>>& grad_distortion, OutValues squared_error, OutVectors grad_exposed,
+                const optional<Array<float, -1, 3>>& grad_log_gain) {
+    require(of.terms.log_gain || !grad_log_gain, "the gains' gradient needs the gains");
+    require(!grad_color || (grad_opacity && grad_depth && grad_distortion), "the rays' four gradients come together");
+    score(threads, of.terms, of.rendered, of.directions, of.count, of.scale,
+          {{rows_of(grad_color, of.count), rows_of(grad_opacity, of.count), rows_of(grad_depth, of.count),
+            rows_of(grad_distortion, of.count)},
+           rows_of(squared_error, of.terms.pixels),
+           rows_of(grad_exposed, of.terms.pixels),
+           rows_of(grad_log_gain, of.cameras)});
+}
+
+// It fills in the colour of each ray that it is asked about.
+Teacher teacher_of(const Scoring& of) {
+    return {of.count, of.terms.pixels, [of](int64_t ray, const float* color) {
+                std::copy_n(color, 3, of.color + 3 * ray);
+                PixelLoss unused;
+                return ray_gradient(of.terms, of.rendered, of.directions, ray, of.scale, unused);
+            }};
 }
 
 void moved_rays(const Threads& threads, const Cameras& camera, const Vectors& turn, const Vectors& move,
@@ -85,8 +119,8 @@ void pose_gradients(const Threads& threads, const Cameras& camera, const Vectors
 }
 
 // No argument is converted, and only an optional one may be None.
-template <class... Parameters>
-void define(nb::module_& module, const char* name, void (*function)(Parameters...)) {
+template <class Result, class... Parameters>
+void define(nb::module_& module, const char* name, Result (*function)(Parameters...)) {
     module.def(name, function, ((void)sizeof(Parameters), nb::arg().noconvert())...,
                nb::call_guard<nb::gil_scoped_release>());
 }
@@ -94,6 +128,8 @@ void define(nb::module_& module, const char* name, void (*function)(Parameters..
 }  // namespace
 
 void bind_objective(nb::module_& module) {
+    nb::class_<Scoring>(module, "Scoring").def("teacher", teacher_of);
+    define(module, "scoring", scoring);
     define(module, "score", score_rays);
     define(module, "move_rays", moved_rays);
     define(module, "add_pose_gradients", pose_gradients);

@@ -53,7 +53,8 @@ void Field::find_density(float* points, int count, float* features, float* activ
 void Field::shade(const float* features, const float* directions, int count, float* activations) const {
     const int columns = round_up(count, LANES);
     transpose(features, feature_count(), columns, feature_count(), activations, BLOCK);
-    density_network.forward(activations, count, GEOMETRY);
+    density_network.forward(activations, count, directions ? GEOMETRY : 1);
+    if (!directions) return;
     float *geometry = activations + density_network.output_row() * BLOCK, *color = activations + color_row() * BLOCK;
     for (int first = 0; first < columns; first += LANES)
         store_harmonics(directions + first, geometry + GEOMETRY * BLOCK + first);
@@ -66,10 +67,14 @@ void Field::shade(const float* features, const float* directions, int count, flo
 void Field::backward(const float* activations, const float* grad_log_density, const float* grad_color, float* grad_features,
                      float* grad_weights) const {
     alignas(64) float grad_logits[COLOR_ROWS * BLOCK] = {}, grad_geometry[GEOMETRY * BLOCK], grad_rows[MAX_WIDTH * BLOCK];
-    const float* color = activations + color_row() * BLOCK;
-    for (int at = 0; at < 3 * BLOCK; ++at) grad_logits[at] = grad_color[at] * color[at] * (1.f - color[at]);
-    color_network.backward(activations + density_network.output_row() * BLOCK, grad_logits, grad_geometry, GEOMETRY,
-                           grad_weights + density_network.weight_count());
+    if (grad_color) {
+        const float* color = activations + color_row() * BLOCK;
+        for (int at = 0; at < 3 * BLOCK; ++at) grad_logits[at] = grad_color[at] * color[at] * (1.f - color[at]);
+        color_network.backward(activations + density_network.output_row() * BLOCK, grad_logits, grad_geometry, GEOMETRY,
+                               grad_weights + density_network.weight_count());
+    } else {
+        std::fill_n(grad_geometry, GEOMETRY * BLOCK, 0.f);
+    }
     for (int sample = 0; sample < BLOCK; ++sample) grad_geometry[sample] += grad_log_density[sample];
     density_network.backward(activations, grad_geometry, grad_rows, round_up(grid.features(), 4), grad_weights);
     with_level_dim(grid, [&](auto c) {

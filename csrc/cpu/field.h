@@ -22,6 +22,7 @@ struct Field {
     void find_density(float* points, int count, float* features, float* activations, float* density) const;
 
     // From features [BLOCK, feature_count] and three rows of directions, to the colour's rows of the activations.
+    // Without directions it stops at the density, and `backward` then takes no `grad_color`.
     void shade(const float* features, const float* directions, int count, float* activations) const;
 
     // From the gradients of a whole block's log density and colour rows to that of its features, as

@@ -44,17 +44,26 @@ public:
 
     SHARED bool is_searching() const { return !found & (untested < lattice.end); }
 
+    struct Step {
+        int number;
+        float distance, length, point[3];
+    };
+
     // Only after `has_next`.
-    SHARED int next() {
-        const int step = tested + __builtin_ctz(found);
+    SHARED Step next() {
+        const int lane = __builtin_ctz(found);
         found &= found - 1;
-        return step;
+        return {tested + lane, distances[lane], lengths[lane], {points[0][lane], points[1][lane], points[2][lane]}};
     }
 
     // Only while it `is_searching`.
     SHARED void test(const Bricks& bricks) {
         Floats length, point[3];
-        lattice.point(lattice.distance(lane_numbers() + float(untested), length), point);
+        const Floats distance = lattice.distance(lane_numbers() + float(untested), length);
+        lattice.point(distance, point);
+        store(distances, distance);
+        store(lengths, length);
+        for (int axis = 0; axis < 3; ++axis) store(points[axis], point[axis]);
         const Words cells = bricks.cell(point);
         found = load_bits(bricks.bits, cells) & ((1u << least(lattice.end - untested, LANES)) - 1);
         tested = untested;
@@ -64,6 +73,7 @@ public:
 private:
     int tested, untested;
     unsigned found;  // a bit for each occupied step from `tested` on
+    alignas(4 * LANES) float distances[LANES], lengths[LANES], points[3][LANES];  // of those steps
 };
 
 struct PackedSamples {

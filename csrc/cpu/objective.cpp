@@ -35,28 +35,21 @@ private:
 
 void score(const Threads& threads, const Terms& terms, const RayValues<const float>& rendered, const float* directions,
            int64_t count, float scale, const ScoreOutputs& out) {
-    const auto values = [&](int64_t ray) {
-        const float* color = rendered.color + 3 * ray;
-        return Rendered{
-            {color[0], color[1], color[2]}, rendered.opacity[ray], rendered.depth[ray], rendered.distortion[ray]};
-    };
     CameraSums gains(terms.pixels);
-    threads.run_in_parts(count, RAYS_IN_A_PART, [&](int64_t first, int64_t end) {
+    threads.run_in_parts(out.grad.color ? count : terms.pixels, RAYS_IN_A_PART, [&](int64_t first, int64_t end) {
         for (int64_t ray = first; ray < end; ++ray) {
-            Rendered grad;
+            PixelLoss loss;
+            const Rendered grad = ray_gradient(terms, rendered, directions, ray, scale, loss);
             if (ray < terms.pixels) {
-                PixelLoss loss;
-                grad = terms.pixel_gradient(ray, values(ray), loss);
                 out.squared_error[ray] = loss.squared_error;
                 std::copy_n(loss.grad_color, 3, out.grad_exposed + 3 * ray);
                 if (out.grad_log_gain) gains.add(ray, terms.camera[ray], loss.grad_log_gain);
-            } else {
-                grad = terms.probe_gradient(int(ray), directions, values);
             }
-            for (int channel = 0; channel < 3; ++channel) out.grad.color[3 * ray + channel] = scale * grad.color[channel];
-            out.grad.opacity[ray] = scale * grad.opacity;
-            out.grad.depth[ray] = scale * grad.depth;
-            out.grad.distortion[ray] = scale * grad.distortion;
+            if (!out.grad.color) continue;
+            std::copy_n(grad.color, 3, out.grad.color + 3 * ray);
+            out.grad.opacity[ray] = grad.opacity;
+            out.grad.depth[ray] = grad.depth;
+            out.grad.distortion[ray] = grad.distortion;
         }
     });
     gains.add_to(out.grad_log_gain, scale);

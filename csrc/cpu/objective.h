@@ -6,10 +6,26 @@
 namespace nerf {
 
 struct ScoreOutputs {
-    RayValues<float> grad;
+    RayValues<float> grad;  // null where a `Teacher` has already given them
     float *squared_error, *grad_exposed;
     float* grad_log_gain;  // is added to; null without gains
 };
+
+// One ray's gradient, times `scale`. `loss` is filled for a pixel's ray.
+SHARED Rendered ray_gradient(const Terms& terms, const RayValues<const float>& rendered, const float* directions,
+                             int64_t ray, float scale, PixelLoss& loss) {
+    const auto geometry = [&](int64_t of) {
+        return Rendered{{}, rendered.opacity[of], rendered.depth[of], rendered.distortion[of]};
+    };
+    Rendered own = geometry(ray);
+    std::copy_n(rendered.color + 3 * ray, 3, own.color);
+    const Rendered grad =
+        ray < terms.pixels ? terms.pixel_gradient(ray, own, loss) : terms.probe_gradient(int(ray), directions, geometry);
+    return {{scale * grad.color[0], scale * grad.color[1], scale * grad.color[2]},
+            scale * grad.opacity,
+            scale * grad.depth,
+            scale * grad.distortion};
+}
 
 // `scale` multiplies the gradients, but not `grad_exposed`.
 void score(const Threads& threads, const Terms& terms, const RayValues<const float>& rendered, const float* directions,

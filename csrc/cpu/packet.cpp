@@ -38,7 +38,8 @@ void Packet::fill(const Marching& marching, int64_t& next, int64_t end) {
         for (int at = 0; at < count; ++at, ++next)
             taken[at] = new (rays + ray_count + at) Ray{Marcher(marching, next), next};
         const int kept = keep_unfinished(taken, count, marching.bricks);
-        for (int at = 0; at < kept; ++at) rays[ray_count++] = *taken[at];
+        for (int at = 0; at < kept; ++at, ++ray_count)
+            if (taken[at] != rays + ray_count) rays[ray_count] = *taken[at];
     }
 }
 
@@ -81,12 +82,12 @@ inline void Packet::advance(Ray& ray, const Bricks& bricks, int steps) {
     ray.wave_begin = sample_count;
     int number = sample_count;
     do {
+        const Marcher::Step step = ray.marcher.next();
         Sample& sample = samples[number];
-        float point[3];
-        sample.step = float(ray.marcher.next());
-        sample.distance = ray.marcher.lattice.distance(sample.step, sample.length);
-        ray.marcher.lattice.point(sample.distance, point);
-        for (int axis = 0; axis < 3; ++axis) points[place(number, axis)] = point[axis];
+        sample.step = float(step.number);
+        sample.distance = step.distance;
+        sample.length = step.length;
+        for (int axis = 0; axis < 3; ++axis) points[place(number, axis)] = step.point[axis];
         sample.next = ++number;
     } while (--steps && ray.marcher.has_next(bricks));
     ray.wave_end = sample_count = number;

@@ -13,7 +13,7 @@ int64_t first_ray(int64_t chunk, int64_t chunks, int64_t rays) {
     return rays - int64_t(double(rays) * left * left);
 }
 
-// Gathers samples until there is a block of them, then shades it and adds the colours to their rays.
+// Gathers samples until there is a block of them. If there are `ray_colors`, it shades the block and adds to those.
 class Shader {
 public:
     int64_t shaded = 0;
@@ -45,13 +45,7 @@ public:
             std::fill(directions + axis * BLOCK + count, directions + (axis + 1) * BLOCK, 0.f);
             std::fill(points + axis * BLOCK + count, points + (axis + 1) * BLOCK, 0.f);
         }
-        field.shade(features, directions, records ? BLOCK : count, chunk.activations(block));
-        const float* color = chunk.activations(block) + field.color_row() * BLOCK;
-        for (int at = 0; at < count; ++at) {
-            const Chunk::Sample& sample = chunk.samples[block * BLOCK + at];
-            for (int channel = 0; channel < 3; ++channel)
-                colors[3 * size_t(sample.ray) + channel] += sample.weight * color[channel * BLOCK + at];
-        }
+        if (colors) shade();
         shaded += count;
         if (records)
             ++block;
@@ -63,16 +57,29 @@ private:
     const Field& field;
     Chunk& chunk;
     const bool records;
-    float *colors, *points;
+    float *colors, *points, *directions, *features;
     const int width;
     int block = 0, count = 0;
-    alignas(64) float features[BLOCK * MAX_WIDTH], directions[3 * BLOCK];
 
     void start_block() {
         if (int(chunk.blocks.size()) == block) chunk.blocks.emplace_back();
-        chunk.blocks[block].resize((3 + field.rows() + width) * BLOCK);
+        chunk.blocks[block].resize((6 + width) * BLOCK);
         points = chunk.points(block);
+        directions = chunk.directions(block);
+        features = chunk.features(block);
         count = 0;
+    }
+
+    void shade() {
+        thread_local Buffer<float> activations;
+        activations.resize(field.rows() * BLOCK);
+        field.shade(features, directions, count, activations.data());
+        const float* color = activations.data() + field.color_row() * BLOCK;
+        for (int at = 0; at < count; ++at) {
+            const Chunk::Sample& sample = chunk.samples[block * BLOCK + at];
+            for (int channel = 0; channel < 3; ++channel)
+                colors[3 * size_t(sample.ray) + channel] += sample.weight * color[channel * BLOCK + at];
+        }
     }
 };
 
@@ -111,7 +118,6 @@ SampleCounts trace(const Threads& threads, const Field& field, const Marching& m
     if (tape) {
         tape->chunks.resize(chunks);
         tape->rays = marching.count;
-        tape->field_rows = field.rows();
         tape->field_features = field.feature_count();
     } else {
         chunks = most(chunks, marching.count / RAYS_IN_A_RENDERED_CHUNK);
@@ -123,7 +129,7 @@ SampleCounts trace(const Threads& threads, const Field& field, const Marching& m
         thread_local Packet threads_packet;
         thread_local Chunk unrecorded;
         Packet& packet = threads_packet;
-        std::fill(out.color + 3 * first, out.color + 3 * end, 0.f);
+        if (out.color) std::fill(out.color + 3 * first, out.color + 3 * end, 0.f);
         for (float* values : {out.opacity, out.depth, out.distortion, surface})
             std::fill(values + first, values + end, 0.f);
         Shader shader(field, tape ? tape->chunks[chunk] : unrecorded, tape, out.color);

@@ -3,45 +3,13 @@
 namespace nerf {
 namespace {
 
-constexpr int SAMPLE_ROWS = 4;  // the gradients of the log density and of the colour
-
-size_t place(int sample, int row) {
-    return (size_t(sample) / BLOCK * SAMPLE_ROWS + row) * BLOCK + unsigned(sample) % BLOCK;
-}
-
-void blend_backward(const Field& field, Chunk& chunk, const RayValues<const float>& grad, float step,
-                    float damping_distance, Buffer<float>& grad_samples) {
-    grad_samples.resize(size_t(chunk.block_count()) * SAMPLE_ROWS * BLOCK);
-    std::fill(grad_samples.end() - SAMPLE_ROWS * BLOCK, grad_samples.end(), 0.f);
-    const int color_row = field.color_row();
-    const float inverse_damping = 1.f / damping_distance;
-    for (int end = int(chunk.samples.size()), first; end; end = first) {
-        const size_t ray = chunk.samples[end - 1].ray;
-        const auto given = [](const float* values, size_t at) { return values ? values[at] : 0.f; };
-        BlendBackward blend{{given(grad.color, 3 * ray), given(grad.color, 3 * ray + 1), given(grad.color, 3 * ray + 2)},
-                            given(grad.opacity, ray),
-                            given(grad.depth, ray),
-                            given(grad.distortion, ray)};
-        for (first = end; first && size_t(chunk.samples[first - 1].ray) == ray;) blend.include(chunk.samples[--first]);
-        for (int at = end - 1; at >= first; --at) {
-            const Blended& sample = chunk.samples[at];
-            const float* rows = chunk.activations(unsigned(at) / BLOCK) + color_row * BLOCK + unsigned(at) % BLOCK;
-            const float color[3] = {rows[0], rows[BLOCK], rows[2 * BLOCK]};
-            const float nearness = least(sample.distance * inverse_damping, 1.f), damping = nearness * nearness;
-            grad_samples[place(at, 0)] = damping * sample.optical_depth * blend.grad_optical_depth(sample, color, step);
-            for (int channel = 0; channel < 3; ++channel)
-                grad_samples[place(at, 1 + channel)] = damping * sample.weight * blend.grad_color[channel];
-        }
-    }
-}
-
 void add_ray_gradients(const Field& field, const Marching& marching, Chunk& chunk, int block,
                        const TraceGradients& out) {
     alignas(64) float grad_points[3 * BLOCK] = {};
     with_level_dim(field.grid, [&](auto c) {
         for (int level = 0; level < field.grid.level_count; ++level)
             add_point_gradient<3, c()>(field.grid, level, chunk.points(block), chunk.count_in(block),
-                                       chunk.grad_features(block, field) + level * c() * BLOCK, grad_points);
+                                       chunk.features(block) + level * c() * BLOCK, grad_points);
     });
     for (int at = 0; at < chunk.count_in(block); ++at) {
         const Chunk::Sample& sample = chunk.samples[block * BLOCK + at];
@@ -59,13 +27,74 @@ void add_ray_gradients(const Field& field, const Marching& marching, Chunk& chun
     }
 }
 
+// Shades a chunk block by block, and takes a block's gradient back through the MLPs as soon as all its rays are whole.
+class Window {
+public:
+    void slide(const Field& field, const Marching& marching, float damping_distance, const Teacher& teacher, Chunk& chunk,
+               const TraceGradients& out) {
+        const int count = int(chunk.samples.size());
+        const auto is_colored = [&](int block) { return chunk.samples[block * BLOCK].ray < teacher.colored_rays; };
+        color_row = field.color_row();
+        gradient_row = field.rows();
+        oldest = 0;
+        for (int block = 0, first = 0, end = 0; block < chunk.block_count(); ++block) {
+            if (int(open.size()) == block - oldest) open.emplace_back();
+            Buffer<float>& rows = open[block - oldest];
+            rows.resize((gradient_row + SAMPLE_ROWS) * BLOCK);
+            std::fill(rows.begin() + color_row * BLOCK, rows.end(), 0.f);
+            field.shade(chunk.features(block), is_colored(block) ? chunk.directions(block) : nullptr, BLOCK, rows.data());
+            for (; first < count; first = end) {
+                while (end < count && chunk.samples[end].ray == chunk.samples[first].ray) ++end;
+                if (end > (block + 1) * BLOCK) break;
+                blend_backward(chunk, first, end, teacher, marching.step, 1.f / damping_distance);
+            }
+            for (; oldest <= block && first >= oldest * BLOCK + chunk.count_in(oldest); ++oldest) {
+                const float* gradients = open[0].data() + gradient_row * BLOCK;
+                field.backward(open[0].data(), gradients, is_colored(oldest) ? gradients + BLOCK : nullptr,
+                               chunk.features(oldest), chunk.grad_weights.data());
+                if (out.origins) add_ray_gradients(field, marching, chunk, oldest, out);
+                std::rotate(open.begin(), open.begin() + 1, open.begin() + (block - oldest + 1));
+            }
+        }
+    }
+
+private:
+    static constexpr int SAMPLE_ROWS = 4;  // after the activations: the gradients of the log density and of the colour
+    std::vector<Buffer<float>> open;       // the blocks from `oldest` on
+    int oldest, color_row, gradient_row;
+
+    float* place(unsigned sample, int row) { return open[sample / BLOCK - oldest].data() + row * BLOCK + sample % BLOCK; }
+
+    // For one ray's samples.
+    void blend_backward(const Chunk& chunk, int first, int end, const Teacher& teacher, float step,
+                        float inverse_damping) {
+        float total[3] = {};
+        for (int at = first; at < end; ++at)
+            for (int channel = 0; channel < 3; ++channel)
+                total[channel] += chunk.samples[at].weight * place(at, color_row)[channel * BLOCK];
+        const Rendered grad = teacher.gradient(chunk.samples[first].ray, total);
+        BlendBackward blend{{grad.color[0], grad.color[1], grad.color[2]}, grad.opacity, grad.depth, grad.distortion};
+        for (int at = end - 1; at >= first; --at) blend.include(chunk.samples[at]);
+        for (int at = end - 1; at >= first; --at) {
+            const Blended& sample = chunk.samples[at];
+            const float* rows = place(at, color_row);
+            const float color[3] = {rows[0], rows[BLOCK], rows[2 * BLOCK]};
+            const float nearness = least(sample.distance * inverse_damping, 1.f), damping = nearness * nearness;
+            float* gradients = place(at, gradient_row);
+            gradients[0] = damping * sample.optical_depth * blend.grad_optical_depth(sample, color, step);
+            for (int channel = 0; channel < 3; ++channel)
+                gradients[(1 + channel) * BLOCK] = damping * sample.weight * blend.grad_color[channel];
+        }
+    }
+};
+
 void add_level_gradient(const Field& field, Tape& tape, int level, float* grad_table) {
     with_level_dim(field.grid, [&](auto c) {
         LevelScatter<3, c()> scatter(field.grid, level, grad_table);
         for (Chunk& chunk : tape.chunks)
             for (int block = 0; block < chunk.block_count(); ++block)
                 scatter.add(chunk.points(block), chunk.count_in(block),
-                            chunk.grad_features(block, field) + level * c() * BLOCK);
+                            chunk.features(block) + level * c() * BLOCK);
     });
 }
 
@@ -80,22 +109,16 @@ void add_weight_gradients(const Field& field, const Tape& tape, const TraceGradi
 }  // namespace
 
 void trace_backward(const Threads& threads, const Field& field, const Marching& marching, float damping_distance,
-                    Tape& tape, const RayValues<const float>& grad, const TraceGradients& out) {
+                    Tape& tape, const Teacher& teacher, const TraceGradients& out) {
     for (float* grad_rays : {out.origins, out.directions})
         if (grad_rays) std::fill_n(grad_rays, 3 * marching.count, 0.f);
     threads.run(tape.chunks.size(), [&](int64_t number) {
         Chunk& chunk = tape.chunks[number];
         if (chunk.samples.empty()) return;
-        thread_local Buffer<float> grad_samples;
-        blend_backward(field, chunk, grad, marching.step, damping_distance, grad_samples);
         chunk.grad_weights.resize(field.weight_count());
         std::fill(chunk.grad_weights.begin(), chunk.grad_weights.end(), 0.f);
-        for (int block = 0; block < chunk.block_count(); ++block) {
-            const float* rows = &grad_samples[place(block * BLOCK, 0)];
-            field.backward(chunk.activations(block), rows, rows + BLOCK, chunk.grad_features(block, field),
-                           chunk.grad_weights.data());
-            if (out.origins) add_ray_gradients(field, marching, chunk, block, out);
-        }
+        thread_local Window window;
+        window.slide(field, marching, damping_distance, teacher, chunk, out);
     });
     // A thread owns a level, so no two add to one row, and the sums repeat. The slowest levels go first.
     const int levels = out.table ? field.grid.level_count : 0;

@@ -106,7 +106,9 @@ def encode(op: Op, device: torch.device, input_dim: int, level_dim: int, half: b
     def outputs(either: Op, device: torch.device) -> list[Tensor]:
         found = []
         for plain in (True, False):
-            layout = examples.layout(input_dim, level_dim, hashing=plain, align_corners=not plain, smooth=not plain)
+            layout = examples.layout(
+                input_dim, level_dim, gridtype="hash" if plain else "tiled", align_corners=not plain, smooth=not plain
+            )
             inputs = [it.to(device).requires_grad_() for it in examples.points_and_table(layout)]
             with torch.autocast(device.type, torch.float16, enabled=half and either is op):
                 features = either(*inputs, layout)

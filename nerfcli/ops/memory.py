@@ -7,10 +7,10 @@ from torch import Tensor
 CACHE_LINE = 64
 
 
-def table_zeros(*shape: int) -> Tensor:
-    """Float32 zeros on the CPU, for reading at random. Unlike torch, numpy asks the system for huge pages."""
+def table_zeros(*shape: int, dtype: type[np.floating] = np.float32) -> Tensor:
+    """Zeros on the CPU, for reading at random. Unlike torch, numpy asks the system for huge pages."""
     count = math.prod(shape)
-    block = np.zeros(count + CACHE_LINE, np.float32)
+    block = np.zeros(count + CACHE_LINE, dtype)
     skip = -block.ctypes.data % CACHE_LINE // block.itemsize
     return torch.from_numpy(block[skip : skip + count]).view(shape)
 

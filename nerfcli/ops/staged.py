@@ -95,9 +95,8 @@ class StagedBackend:
             unscale_([slot.gradient for slot in slots], scaling)
         for slot in slots:
             plain = slot.values.dtype == torch.float32 and slot.values.is_contiguous()
-            (self.adam_step if plain else reference.adam_step)(*slot[:4], step._replace(rate=step.rate * slot.rate))
-            if slot.half is not None:
-                slot.half.copy_(slot.values)
+            own = step._replace(rate=step.rate * slot.rate)
+            (self.adam_step if plain else reference.adam_step)(*slot[:4], own, slot.half)
 
     @torch.no_grad()
     def density(self, field: Field, points: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ class CpuBackend(CpuPixels, StagedBackend):
     name, fuses = "native", True
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
     score, backpropagate = staticmethod(step.score), staticmethod(step.backpropagate)
-    adam_step = staticmethod(stages.adam_step)
+    adam_step, half_copy = staticmethod(stages.adam_step), staticmethod(stages.half_copy)
     wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
     why_unavailable, describe = staticmethod(modules.why_unavailable), staticmethod(modules.chosen)
 

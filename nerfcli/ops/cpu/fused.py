@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.cpu.modules import kernels, threads
-from nerfcli.ops.cpu.stages import native_grid, native_marching, read, written
+from nerfcli.ops.cpu.stages import half_bits, native_grid, native_marching, read, written
 from nerfcli.ops.encoding import SECOND_ORDER
 from nerfcli.ops.memory import table_zeros_like
 from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
@@ -20,7 +20,9 @@ _spare_tapes: dict[ModuleType, list[Any]] = defaultdict(list)
 def native_field(module: ModuleType, weights: FieldWeights) -> Any:
     density, color = read(weights.density_network, weights.color_network)
     grid = native_grid(module, weights.table, weights.layout)
-    return module.Field(grid, density, weights.density_widths, color, weights.color_widths)
+    return module.Field(
+        grid, density, weights.density_widths, color, weights.color_widths, half_bits(weights.half_table)
+    )
 
 
 class Call:
@@ -35,17 +37,21 @@ class Call:
         )
         self.tape: Any = None
 
-    def forward(self, recording: bool) -> Composite:
+    def forward(self, recording: bool, shading: bool = True) -> Composite:
+        """Without `shading` the colours are zeros, for a teacher to fill in during the backward pass."""
         if recording:
             spare = _spare_tapes[self.module]
             self.tape = spare.pop() if spare else self.module.Tape()
         count, empty = len(self.rays), self.rays.origins.new_empty
-        outputs = (empty(count, 3), empty(count), empty(count), empty(count), empty(count))
+        color = empty(count, 3) if shading else self.rays.origins.new_zeros(count, 3)
+        outputs = (empty(count), empty(count), empty(count), empty(count))
         settings = (self.marching.stop_transmittance, self.marching.shaded_samples, self.tape)
-        shaded, evaluated = self.module.trace(*self.arguments, *settings, *written(*outputs))
-        return Composite(*outputs, shaded, evaluated)
+        shaded, evaluated = self.module.trace(
+            *self.arguments, *settings, *written(color if shading else None, *outputs)
+        )
+        return Composite(color, *outputs, shaded, evaluated)
 
-    def backward(self, grad_outputs: tuple[Tensor | None, ...], needs_rays: bool) -> list[Tensor | None]:
+    def backward(self, teacher: Any, needs_rays: bool) -> list[Tensor | None]:
         if self.tape is None:  # a retained graph's second backward pass
             self.forward(recording=True)
         table = self.weights.table
@@ -56,9 +62,7 @@ class Call:
             *(self.rays.origins.new_empty(len(self.rays), 3) if needs_rays else None for _ in range(2)),
         ]
         outputs = written(table.grad if table.requires_grad else None, *gradients)
-        self.module.trace_backward(
-            *self.arguments, self.marching.damping_distance, self.tape, *read(*grad_outputs), *outputs
-        )
+        self.module.trace_backward(*self.arguments, self.marching.damping_distance, self.tape, teacher, *outputs)
         _spare_tapes[self.module], self.tape = [self.tape], None
         return gradients
 
@@ -75,7 +79,8 @@ class _Trace(torch.autograd.Function):
     def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(SECOND_ORDER)
-        return None, None, *ctx.call.backward(grad_outputs[:4], needs_rays=any(ctx.needs_input_grad[-2:]))
+        teacher = ctx.call.module.given_gradients(len(ctx.call.rays), *read(*grad_outputs[:4]))
+        return None, None, *ctx.call.backward(teacher, needs_rays=any(ctx.needs_input_grad[-2:]))
 
 
 def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Composite:

@@ -11,6 +11,7 @@ from nerfcli.geometry.rays import Rays
 from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.ops.encoding import encode_with
 from nerfcli.ops.grid_layout import GridLayout, packed_levels
+from nerfcli.ops.memory import table_zeros
 from nerfcli.ops.structures import AdamStep, Bricks, Marching, Samples
 
 
@@ -22,6 +23,15 @@ def read(*tensors: Tensor | None) -> list[np.ndarray | None]:
 def written(*tensors: Tensor | None) -> list[np.ndarray | None]:
     """Outputs as arrays. They are never copied, so a kernel refuses one that is not contiguous."""
     return [None if tensor is None else tensor.numpy(force=True) for tensor in tensors]
+
+
+def half_bits(half: Tensor | None) -> np.ndarray | None:
+    return None if half is None else half.numpy().view(np.uint16)
+
+
+def half_copy(table: Tensor) -> Tensor | None:
+    """Reading the table at random waits on memory, and half as many bytes take little more than half as long."""
+    return table_zeros(*table.shape, dtype=np.float16).copy_(table) if table.is_contiguous() else None
 
 
 def native_grid(module: ModuleType, table: Tensor, layout: GridLayout) -> Any:
@@ -64,10 +74,12 @@ def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Sam
     return samples
 
 
-def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep) -> None:
+def adam_step(
+    values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep, half: Tensor | None = None
+) -> None:
     module, tensors = kernels(), (values, gradient, mean, square)
     dense = [tensor.contiguous() for tensor in tensors]
-    module.adam_step(threads(module), *written(*dense), *step)
+    module.adam_step(threads(module), *written(*dense), *step, half_bits(half))
     for tensor, updated in zip(tensors, dense, strict=True):
         if updated is not tensor:
             tensor.detach().copy_(updated)

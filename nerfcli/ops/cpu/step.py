@@ -1,5 +1,8 @@
 """The standard field's step, as a few native calls and no graph."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
@@ -9,20 +12,27 @@ from nerfcli.ops.cpu.stages import read, written
 from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching, PixelLoss, Terms
 
 
+def _scoring(rendered: Composite, directions: Tensor, terms: Terms, scale: Tensor | float) -> Any:
+    given = read(*rendered[:4], directions, *terms.targets, terms.distance, terms.is_sky, terms.camera, terms.log_gain)
+    return kernels().scoring(*given, *terms.weights, float(scale))
+
+
+def _pixel_loss(scoring: Any, terms: Terms, grads: Sequence[Tensor | None] = (None,) * 4) -> PixelLoss:
+    module, pixels, empty = kernels(), len(terms.camera), terms.targets.color.new_empty
+    loss, grad_log_gain = (
+        PixelLoss(empty(pixels), empty(pixels, 3)),
+        None if terms.log_gain is None else terms.log_gain.grad,
+    )
+    module.score(threads(module), scoring, *written(*grads, *loss, grad_log_gain))
+    return loss
+
+
 def score(
     rendered: Composite, directions: Tensor, terms: Terms, scale: Tensor | float
 ) -> tuple[list[Tensor], PixelLoss]:
-    module, count, pixels, empty = kernels(), len(directions), len(terms.camera), directions.new_empty
+    count, empty = len(directions), directions.new_empty
     grads = [empty(count, 3), empty(count), empty(count), empty(count)]
-    loss = PixelLoss(empty(pixels), empty(pixels, 3))
-    module.score(
-        threads(module),
-        *read(*rendered[:4], directions, *terms.targets, terms.distance, terms.is_sky, terms.camera, terms.log_gain),
-        *terms.weights,
-        float(scale),
-        *written(*grads, *loss, None if terms.log_gain is None else terms.log_gain.grad),
-    )
-    return grads, loss
+    return grads, _pixel_loss(_scoring(rendered, directions, terms, scale), terms, grads)
 
 
 def backpropagate(
@@ -34,13 +44,13 @@ def backpropagate(
         given = read(lesson.terms.camera, *poses, lesson.rays.origins, lesson.rays.directions)
         module.move_rays(threads(module), *given, *written(rays.origins, rays.directions))
     call = Call(weights, rays, bricks, marching, lesson.jitter)
-    rendered = call.forward(recording=True)
-    grads, loss = score(rendered, rays.directions, lesson.terms, lesson.scale)
-    grad_density, grad_color, *grad_rays = call.backward(tuple(grads), needs_rays=poses is not None)
+    rendered = call.forward(recording=True, shading=False)
+    scoring = _scoring(rendered, rays.directions, lesson.terms, lesson.scale)
+    grad_density, grad_color, *grad_rays = call.backward(scoring.teacher(), needs_rays=poses is not None)
     for network, gradient in ((weights.density_network, grad_density), (weights.color_network, grad_color)):
         if network.grad is not None and gradient is not None:
             network.grad.add_(gradient)
     if poses:
         given = read(lesson.terms.camera, lesson.rays.directions, *grad_rays)
         module.add_pose_gradients(threads(module), *given, *written(poses.turn.grad, poses.move.grad))
-    return rendered, loss
+    return rendered, _pixel_loss(scoring, lesson.terms)
