@@ -38,7 +38,7 @@ def with_each_tensor(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return value
 
 
-def layout(input_dim: int, level_dim: int, **options: bool) -> GridLayout:
+def layout(input_dim: int, level_dim: int, **options: Any) -> GridLayout:
     """Its first level fits in the table, and its last does not."""
     return lay_out(input_dim, level_dim, [3, 7.3, 41.9], 1024, **options)
 

@@ -15,7 +15,13 @@ FORMAT_1 = Path(__file__).parent / "format_1"
 
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(
-    ("name", "camera"), [("format_1/object-run", -1), ("format_1/unbounded-model-8-bits", -1), ("format_2/sky-run", 5)]
+    ("name", "camera"),
+    [
+        ("format_1/object-run", -1),
+        ("format_1/unbounded-model-8-bits", -1),
+        ("format_2/sky-run", 5),
+        ("format_3/lattice-run", 5),
+    ],
 )
 def test_a_file_of_each_format_renders_its_picture(name, camera, backend):
     pipeline = nerfcli.load(FORMAT_1.parent / f"{name}.safetensors", backend=backend)

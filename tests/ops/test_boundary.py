@@ -163,7 +163,7 @@ def test_a_backward_pass_with_the_tape_of_other_rays_is_refused():
     whole.forward(recording=True)
     part.tape = whole.tape
     with pytest.raises(ValueError, match="another call"):
-        part.backward((torch.ones(2, 3), None, None, None), needs_rays=False)
+        part.backward(part.module.given_gradients(2, torch.ones(2, 3).numpy(), None, None, None), needs_rays=False)
 
 
 def read_only(array):

@@ -13,7 +13,7 @@ from nerfcli.geometry.rays import Rays
 from nerfcli.ops import comparison, cpu, cuda, examples, reference
 from nerfcli.ops.comparison import with_gradients
 from nerfcli.ops.examples import moved, uniform, with_each_tensor
-from nerfcli.ops.grid_layout import lay_out
+from nerfcli.ops.grid_layout import GRID_TYPES, lay_out
 from nerfcli.ops.structures import Bricks, Marching, Samples
 from tests.ops.cuda.host import on_the_host
 
@@ -106,8 +106,8 @@ def test_the_quick_comparison_of_doctor_passes(backend):
 
 @pytest.mark.parametrize(("input_dim", "level_dim"), list(itertools.product((2, 3, 4, 5), (1, 2, 4, 8))))
 def test_encode_agrees_in_every_shape_and_with_every_option(backend, input_dim, level_dim):
-    for hashing, align_corners, smooth in itertools.product((True, False), repeat=3):
-        layout = examples.layout(input_dim, level_dim, hashing=hashing, align_corners=align_corners, smooth=smooth)
+    for gridtype, align_corners, smooth in itertools.product(GRID_TYPES, (True, False), (True, False)):
+        layout = examples.layout(input_dim, level_dim, gridtype=gridtype, align_corners=align_corners, smooth=smooth)
         assert_conforms(backend, encoded, *examples.points_and_table(layout, 67), layout, tolerance=5e-5)
 
 
@@ -152,11 +152,17 @@ def test_encode_counts_the_faces_as_inside_and_nan_as_outside(backend, align_cor
     assert features[:8].all() and not features[8:].any() and not grad_points[8:].any()
 
 
-@pytest.mark.parametrize("hashing", [True, False])
-def test_encode_finds_the_rows_of_levels_whose_strides_pass_32_bits(backend, hashing):
-    layout = lay_out(3, 2, [1 << 16, 1 << 17, 1 << 19], 1 << 10, hashing=hashing)
+@pytest.mark.parametrize("gridtype", GRID_TYPES)
+def test_encode_finds_the_rows_of_levels_whose_strides_pass_32_bits(backend, gridtype):
+    layout = lay_out(3, 2, [1 << 16, 1 << 17, 1 << 19], 1 << 10, gridtype=gridtype)
     points = (uniform(50, 3) * 16).round() / 16  # so that scaling them is exact
     assert_conforms(backend, encoded, points, examples.points_and_table(layout)[1], layout)
+
+
+@pytest.mark.parametrize("level_dim", [1, 2, 4, 8])
+def test_encode_agrees_where_a_lattice_keeps_lines_whole_and_where_it_wraps_one(backend, level_dim):
+    layout = lay_out(3, level_dim, [40, 90], 1 << 12, "lattice")
+    assert_conforms(backend, encoded, *examples.points_and_table(layout, 2000), layout, tolerance=5e-5)
 
 
 def test_encode_reads_only_the_coarse_levels_when_asked_to(backend):

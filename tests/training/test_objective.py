@@ -58,6 +58,8 @@ def test_the_kernels_gradients_are_autograds_of_the_terms(train, outdoors, demo_
             corrections.log_gain.detach().copy_(uniform(*corrections.log_gain.shape, low=-1))  # so that some clip
             corrections.turn.detach().copy_(uniform(*corrections.turn.shape, low=-0.01, high=0.01))
             corrections.move.detach().copy_(corrections.turn.flip(0))
+            table = stepper.pipeline.field.encoder.embeddings.detach()
+            table.copy_(table.half())  # so that its half copy is the same
             found, values = gradients_of_a_step(stepper, *arguments, **options)
             with monkeypatch.context() as patch:
                 patch.setattr("nerfcli.training.step.fusing", lambda _: False)

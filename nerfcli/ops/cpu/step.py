@@ -19,10 +19,8 @@ def _scoring(rendered: Composite, directions: Tensor, terms: Terms, scale: Tenso
 
 def _pixel_loss(scoring: Any, terms: Terms, grads: Sequence[Tensor | None] = (None,) * 4) -> PixelLoss:
     module, pixels, empty = kernels(), len(terms.camera), terms.targets.color.new_empty
-    loss, grad_log_gain = (
-        PixelLoss(empty(pixels), empty(pixels, 3)),
-        None if terms.log_gain is None else terms.log_gain.grad,
-    )
+    loss = PixelLoss(empty(pixels), empty(pixels, 3))
+    grad_log_gain = None if terms.log_gain is None else terms.log_gain.grad
     module.score(threads(module), scoring, *written(*grads, *loss, grad_log_gain))
     return loss
 
