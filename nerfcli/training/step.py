@@ -12,7 +12,7 @@ from nerfcli.fields.grid_field import fusable_weights
 from nerfcli.geometry.rays import Rays, joined
 from nerfcli.ops.protocols import fusing
 from nerfcli.ops.reference import pixel_loss
-from nerfcli.ops.structures import Composite, Lesson, Marching, PixelLoss, Poses
+from nerfcli.ops.structures import Composite, FieldWeights, Lesson, Marching, PixelLoss, Poses
 from nerfcli.pipeline import Pipeline
 from nerfcli.training import schedule
 from nerfcli.training.batches import Batch, Step
@@ -62,15 +62,16 @@ class Stepper:
         The standard field with the built-in terms is one op. Anything of the user's goes through autograd.
         """
         ops, outcomes, safe = self.ops, [], None
-        weights = None if self.objective.own else fusable_weights(self.pipeline.field)
+        if weights := fusable_weights(self.pipeline.field):
+            weights = replace(weights, half_table=self.optimizer.half_copy(weights.table))
         for batch in parts:
             lesson = self._lesson(batch, self.loss_scale.factor(len(parts)), expected)
-            if weights and fusing(ops):
-                weights, safe = replace(weights, half_table=self.optimizer.half_copy(weights.table)), weights.table
+            if weights and fusing(ops) and not self.objective.own:
+                safe = weights.table
                 traced, errors = ops.backpropagate(weights, self.pipeline.renderer.occupancy.bricks, marching, lesson)
                 losses = self._measured(batch, traced, marching, fraction) if measure else {}
             else:
-                traced, errors, losses = self._through_autograd(batch, lesson, marching, fraction, measure)
+                traced, errors, losses = self._through_autograd(weights, batch, lesson, marching, fraction, measure)
             outcomes.append(Outcome(errors, traced.opacity.detach()[: batch.pixel_count], *traced[-2:], losses))
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)
@@ -91,13 +92,21 @@ class Stepper:
         return self.objective.built_in_values(self._seen_by_terms(batch, batch.rays, traced, marching, fraction))
 
     def _through_autograd(
-        self, batch: Batch, lesson: Lesson, marching: Marching, fraction: float, measure: bool
+        self,
+        weights: FieldWeights | None,
+        batch: Batch,
+        lesson: Lesson,
+        marching: Marching,
+        fraction: float,
+        measure: bool,
     ) -> tuple[Composite, PixelLoss, dict[str, Tensor]]:
         pipeline, ops, rays = self.pipeline, self.ops, batch.rays
         if lesson.poses:
             rays = joined([self.corrections.moved(rays[: batch.pixel_count], batch.camera), rays[batch.pixel_count :]])
         with pipeline.renderer.autocast(pipeline.field):
-            traced = pipeline.renderer(pipeline.field, rays, batch.jitter, marching)
+            traced = ops.trace(
+                pipeline.field, weights, rays, pipeline.renderer.occupancy.bricks, marching, batch.jitter
+            )
         step = self._seen_by_terms(batch, rays, traced, marching, fraction)
         if fusing(ops):
             grads, errors = ops.score(traced, rays.directions, lesson.terms, lesson.scale)

@@ -41,7 +41,7 @@ def forge(tiny_run, tmp_path_factory):
 
 
 def test_the_library_reads_the_file_and_its_metadata_holds_the_version_and_the_config(forge, tiny_run):
-    assert forge.metadata["format_version"] == "2"
+    assert forge.metadata["format_version"] == "3"
     assert nerfcli.read_config(json.loads(forge.metadata["config"])) == nerfcli.read_config(tiny_run / "config.yaml")
     own = {name: tensor for name, tensor in forge.tensors.items() if not name.startswith("training/")}
     torch.testing.assert_close(own, dict(nerfcli.load(tiny_run).state_dict()), rtol=0, atol=0)

@@ -132,7 +132,9 @@ def pack_bricks(density: Tensor, threshold: float) -> Tensor:
     return bits
 
 
-def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep) -> None:
+def adam_step(
+    values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep, half: Tensor | None = None
+) -> None:
     require_shape(values.shape, gradient=gradient, mean=mean, square=square)
     kernels = _kernels(ADAM, values.device, adam_step)
     tensors = [values.detach(), gradient, mean, square]
@@ -141,3 +143,5 @@ def adam_step(values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, st
     for original, updated in zip(tensors, dense, strict=True):
         if updated is not original:
             original.copy_(updated)
+    if half is not None:
+        half.copy_(values.detach())
