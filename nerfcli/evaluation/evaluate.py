@@ -14,7 +14,7 @@ from nerfcli.errors import UserError
 from nerfcli.evaluation.lpips import Lpips, load_lpips
 from nerfcli.evaluation.report import Report
 from nerfcli.evaluation.scoring import Draw, compare, summarize, warm_up
-from nerfcli.evaluation.selection import Exam, find_capture, select_views
+from nerfcli.evaluation.selection import Exam, are_moved, find_capture, select_views
 from nerfcli.files import guarded
 from nerfcli.geometry.rays import Crop
 from nerfcli.guard import Guard
@@ -87,7 +87,9 @@ def score(
             scores.append(comparison.score)
             if report:
                 report.add(comparison)
-    summary = summarize(scores, exam.views, exam.split, pipeline.config.train, lpips is not None)
+    summary = summarize(
+        scores, exam.views, exam.split, pipeline.config.train, lpips is not None, are_moved(pipeline, exam)
+    )
     summary |= {"finished": pipeline.finished, "field": checkpoint.field_name(pipeline)}
     summary["losses"] = list(pipeline.loss_names)
     if report:

@@ -87,7 +87,9 @@ def compare(
     return Comparison(score, photograph, render, depth.cpu(), used)
 
 
-def summarize(scores: list[Score], views: list[View], split: str, train: TrainConfig, lpips: bool) -> dict[str, Any]:
+def summarize(
+    scores: list[Score], views: list[View], split: str, train: TrainConfig, lpips: bool = False, moved: bool = False
+) -> dict[str, Any]:
     """The means, and all that a reader needs in order to set them beside other figures."""
     sizes = sorted({view.size for view in views})
     psnr_of_worst, worst = min(((s.psnr, s.name) for s in scores if s.psnr is not None), default=(None, None))
@@ -107,14 +109,15 @@ def summarize(scores: list[Score], views: list[View], split: str, train: TrainCo
             "psnr": "8-bit sRGB, for each image, then averaged; ignored pixels are left out",
             "ssim": f"{SSIM_WINDOW}x{SSIM_WINDOW} Gaussian window of sigma 1.5, for each channel, whole windows only",
             **({"lpips": "version 0.1 with VGG-16, on inputs from -1 to 1"} if lpips else {}),
-            "cameras": camera_treatment(split, train),
+            "cameras": camera_treatment(split, train, moved),
         },
     }
 
 
-def camera_treatment(split: str, train: TrainConfig) -> str:
-    refined = train.refine_poses and split == "train"
-    poses = "their refined poses" if refined else "the capture's poses"
+def camera_treatment(split: str, train: TrainConfig, moved: bool = False) -> str:
+    poses = "the capture's poses"
+    if train.refine_poses and (moved or split == "train"):
+        poses = "their refined poses" if split == "train" else "poses that follow the training cameras beside them"
     exposure = " and a neutral exposure" if train.appearance else ""
     fitted = "" if split == "train" else "; nothing is fitted to their photographs"
     return f"The {split} cameras have {poses}{exposure}{fitted}."

@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch import Tensor
+
 from nerfcli.config import DataConfig
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import default_downscale, scaled_size
@@ -107,11 +109,20 @@ def _find(names: list[str], capture: Capture) -> list[int]:
     return [index[name] for name in names]
 
 
+def _pose_differences(pipeline: Pipeline, cameras: list[int], capture: Capture, photographs: list[int]) -> Tensor:
+    found = pipeline.frame.cameras_to_field(capture.cameras[photographs]).poses
+    return pipeline.cameras.poses[cameras].cpu().double() - found.cpu()
+
+
+def are_moved(pipeline: Pipeline, exam: Exam) -> bool:
+    """Whether the run has these views' cameras elsewhere than the capture does, by more than rounding."""
+    cameras, photographs = [view.camera for view in exam.views], [view.photograph for view in exam.views]
+    return bool(_pose_differences(pipeline, cameras, exam.capture, photographs).abs().max() > 1e-5)
+
+
 def _warn_of_other_poses(pipeline: Pipeline, cameras: list[int], capture: Capture, photographs: list[int]) -> None:
     """Captures often share their file names, so a wrong one would otherwise show only as a low score."""
-    saved = pipeline.cameras.poses[cameras, :, 3].cpu().double()
-    found = pipeline.frame.cameras_to_field(capture.cameras[photographs]).poses[:, :, 3].cpu()
-    if (saved - found).norm(dim=-1).median() > _SAME_PLACE:
+    if _pose_differences(pipeline, cameras, capture, photographs)[..., 3].norm(dim=-1).median() > _SAME_PLACE:
         log.warning(
             f"The cameras of {capture.source} are not where the run has them. Is it another capture? "
             "The run's own cameras are used."

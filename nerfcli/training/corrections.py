@@ -19,7 +19,7 @@ TURN_LEVER = 0.2
 GAMMA = 2.2  # a gain acts on encoded values, and a stop is a doubling of the light
 
 
-def _cross_matrices(vectors: Tensor) -> Tensor:
+def cross_matrices(vectors: Tensor) -> Tensor:
     """For each v, the matrix that takes the cross product of v with its argument."""
     axes = torch.eye(3, dtype=vectors.dtype, device=vectors.device)
     return torch.linalg.cross(axes.expand(len(vectors), 3, 3), vectors[:, None].expand(-1, 3, 3))
@@ -27,7 +27,7 @@ def _cross_matrices(vectors: Tensor) -> Tensor:
 
 def _common_turn(turn: Tensor, move: Tensor, spread: Tensor) -> Tensor:
     """The rotation [1, 3] of all cameras about their middle that best explains their turns and moves [N, 3]."""
-    levers = torch.cat([-_cross_matrices(spread), TURN_LEVER * torch.eye(3).to(spread).expand(len(spread), 3, 3)])
+    levers = torch.cat([-cross_matrices(spread), TURN_LEVER * torch.eye(3).to(spread).expand(len(spread), 3, 3)])
     levers, shifts = levers.flatten(0, 1), torch.cat([move, TURN_LEVER * turn]).flatten()
     return torch.linalg.solve(levers.T @ levers, levers.T @ shifts)[None]
 
@@ -51,7 +51,7 @@ class Corrections(nn.Module):
     def moved(self, rays: Rays, camera: Tensor) -> Rays:
         """To first order, since `settle` keeps the pending corrections tiny."""
         origins, directions = rays.origins.view(len(camera), -1, 3), rays.directions.view(len(camera), -1, 3)
-        directions = directions + directions @ _cross_matrices(self.turn[camera]).mT
+        directions = directions + directions @ cross_matrices(self.turn[camera]).mT
         return Rays((origins + self.move[camera, None]).flatten(0, 1), directions.flatten(0, 1))
 
     @torch.no_grad()
@@ -66,7 +66,7 @@ class Corrections(nn.Module):
         common_turn = _common_turn(turn, move, spread)
         move = move - move.mean(0) - torch.linalg.cross(common_turn, spread)
         move = move - spread * (move * spread).sum() / spread.square().sum().clamp(min=1e-12)
-        poses[:, :, :3] = torch.linalg.matrix_exp(_cross_matrices(turn - common_turn)) @ poses[:, :, :3]
+        poses[:, :, :3] = torch.linalg.matrix_exp(cross_matrices(turn - common_turn)) @ poses[:, :, :3]
         poses[:, :, 3] += move
         cameras.poses[trained] = poses.to(cameras.poses.dtype)
         self.turn.zero_()

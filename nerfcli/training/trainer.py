@@ -18,6 +18,7 @@ from nerfcli.pipeline import Pipeline
 from nerfcli.scene.matching import Matches
 from nerfcli.training import schedule
 from nerfcli.training.batches import Batcher
+from nerfcli.training.held_out import with_held_out_following
 from nerfcli.training.objective import Objective
 from nerfcli.training.probes import Probes
 from nerfcli.training.pruning import Pruning
@@ -167,6 +168,9 @@ class Trainer:
 
     def _finish(self) -> None:
         self._use_levels(self.config.field.num_levels)
+        if self.config.train.refine_poses:
+            poses, given = self.pipeline.cameras.poses, self.pipeline.frame.cameras_to_field(self.capture.cameras).poses
+            poses.copy_(with_held_out_following(given.double(), poses.cpu().double(), self.stepper.corrections.trained))
         self.pipeline.rebuild_occupancy()
         self.pruning.require_something()
         self.stepper.optimizer.release()

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+import nerfcli
 from nerfcli import checkpoint
 from nerfcli.data.synthetic import Similarity, write_scene
 
@@ -162,3 +163,10 @@ def test_renders_never_replace_the_photographs(cli, tiny_run, demo_capture, tmp_
     status, _, errors = cli("eval", tiny_run, "--data", data, "--out", data)
     assert (status, "photographs" in errors) == (2, True)
     assert (data / "test/r_000.png").read_bytes() == (demo_capture / "test/r_000.png").read_bytes()
+
+
+def test_scoring_says_when_the_test_cameras_followed_their_neighbours(tiny_run):
+    pipeline = checkpoint.load(tiny_run)
+    pipeline.config = replace(pipeline.config, train=replace(pipeline.config.train, refine_poses=True))
+    pipeline.cameras.poses[:, :, 3] += 0.001
+    assert "follow the training cameras" in nerfcli.evaluate(pipeline, views=1)["protocol"]["cameras"]
