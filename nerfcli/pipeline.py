@@ -1,6 +1,5 @@
 """Cameras, a field and a renderer together: what a checkpoint holds, and what makes pictures."""
 
-import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -129,7 +128,7 @@ class Pipeline(nn.Module):
         return nn.functional.normalize(behind - ahead, dim=-1)
 
     @torch.no_grad()
-    def render_rays(self, rays: Rays) -> Rendering:
+    def render_rays(self, rays: Rays, jitter: Tensor | None = None) -> Rendering:
         """Render any number of rays of the field's space."""
         like = self.cameras.poses
         rays = Rays(*(None if part is None else part.to(like) for part in vars(rays).values()))  # type: ignore[arg-type]
@@ -141,7 +140,8 @@ class Pipeline(nn.Module):
         while done < len(rays) or not parts:
             try:
                 with self.renderer.autocast(self.field):
-                    result = self.renderer(self.field, rays[done : done + at_once])
+                    part = slice(done, done + at_once)
+                    result = self.renderer(self.field, rays[part], None if jitter is None else jitter[part])
             except torch.OutOfMemoryError:
                 if at_once <= 256:
                     raise
@@ -175,10 +175,11 @@ class Pipeline(nn.Module):
         if antialias:
             trained = view if isinstance(camera, int) else self.cameras
             subpixels = image.subpixels(trained, self.config.downscale or 1, view, size)
+        pattern = image.ray_pattern(subpixels, size)
         return image.tiled(
-            lambda tile: self._render_tile(view, size, tile, subpixels, normals, clip, self.sky if sky else None),
+            lambda tile: self._render_tile(view, size, tile, pattern, normals, clip, self.sky if sky else None),
             Crop(*(crop or (0, 0, *size))),
-            math.prod(subpixels),
+            len(pattern.places),
         )
 
     def _render_tile(
@@ -186,27 +187,28 @@ class Pipeline(nn.Module):
         view: Cameras,
         resolution: tuple[int, int],
         tile: Crop,
-        subpixels: tuple[int, int],
+        pattern: image.Pattern,
         normals: bool,
         clip: Callable[[Rays], Rays],
         sky: Sky | None,
     ) -> Picture:
-        shape = (tile.height, tile.width)
-        rays = clip(self.ray_sampler.grid(view, 0, resolution, tile))
-        centre = self.render_rays(rays)
-        color, opacity = centre.color.view(*shape, 3), centre.opacity.view(shape)
-        if subpixels != (1, 1):
-            fine = self.render_rays(clip(self.ray_sampler.grid(view, 0, resolution, tile, subpixels)))
-            parts = (tile.height, subpixels[1], tile.width, subpixels[0])
-            color, opacity = fine.color.view(*parts, 3).mean((1, 3)), fine.opacity.view(parts).mean((1, 3))
+        shape, count = (tile.height, tile.width), len(pattern.places)
+        rays = clip(self.ray_sampler.within_pixels(view, 0, resolution, tile, pattern.places))
+        jitter = pattern.jitter.to(rays.origins).repeat(tile.height * tile.width, 1) if count > 1 else None
+        seen = self.render_rays(rays, jitter)
+        color, opacity = seen.color.view(*shape, -1), seen.opacity.view(*shape, count)
+        if count > 1:
+            weights = pattern.weights.to(color)
+            color, opacity = (color.view(*shape, count, 3) * weights[:, None]).sum(2), (opacity * weights).sum(2)
+        rays, surface, opacity = rays[::count], seen.surface[::count], opacity.view(shape)
         if sky is None:
             color = color.add_(1 - opacity[..., None], alpha=self.background)
         else:
             color = color.addcmul_(1 - opacity[..., None], sky(rays.directions).view_as(color))
-        picture = Picture(color, opacity, centre.surface.view(shape) * self.frame.scale)
+        picture = Picture(color, opacity, surface.reshape(shape) * self.frame.scale)
         if normals:
-            hit = centre.surface > 0
-            found = self.normals(rays.origins[hit] + centre.surface[hit, None] * rays.directions[hit])
+            hit = surface > 0
+            found = self.normals(rays.origins[hit] + surface[hit, None] * rays.directions[hit])
             picture.normals = torch.zeros_like(color)
             picture.normals[hit.view(shape)] = self.frame.directions_to_capture(found).to(color)
         return picture

@@ -90,6 +90,21 @@ def test_only_a_render_smaller_than_training_takes_more_rays_and_at_most_8_by_8(
     assert sum(rays_cast(pipeline, 0, resolution)) == resolution**2 * rays_for_a_pixel
 
 
+@pytest.mark.parametrize(("resolution", "rays_for_a_pixel"), [(32, 1 + 4), (16, 5), (13, 8), (11, 13), (8, 21)])
+def test_a_costly_small_render_takes_a_third_of_the_rays_and_stays_near_their_mean(
+    monkeypatch, resolution, rays_for_a_pixel
+):
+    pipeline = pipeline_of(OFF_CENTRE, size=(64, 64))
+    mean, aliased = pipeline.render(0, resolution), pipeline.render(0, resolution, antialias=False)
+    monkeypatch.setattr(image, "CHEAP_PICTURE", 0)
+    assert sum(rays_cast(pipeline, 0, resolution)) == resolution**2 * rays_for_a_pixel
+    whole, part = (pipeline.render(0, resolution, crop) for crop in (None, Crop(2, 3, 5, 4)))
+    at_random = (aliased.color - mean.color).square().mean() / rays_for_a_pixel
+    assert (whole.color - mean.color).square().mean() < at_random
+    assert torch.equal(whole.depth, aliased.depth)
+    assert_close(part.color, whole.color[3:7, 2:7])
+
+
 def test_a_new_camera_is_antialiased_by_its_own_field_of_view():
     pipeline = pipeline_of(OFF_CENTRE)
     assert torch.equal(pipeline.render(cameras()[1], 8).color, pipeline.render(1, 8).color)

@@ -44,3 +44,15 @@ class RaySampler(nn.Module):
         uv = u.new_empty(len(v), len(u), 2)
         uv[..., 0], uv[..., 1] = u, v[:, None]
         return self(cameras, index, uv.view(-1, 2))
+
+    def within_pixels(
+        self, cameras: Cameras, index: int, resolution: tuple[int, int], crop: Crop, places: Tensor
+    ) -> Rays:
+        """Rays through the same places [n, 2] of each pixel, from 0 to 1 across it: pixel after pixel, in rows."""
+        places = places.to(cameras.poses)
+        uv = places.new_empty(crop.height, crop.width, len(places), 2)
+        uv[..., 0] = (torch.arange(crop.x, crop.x + crop.width).to(places)[:, None] + places[:, 0]) / resolution[0]
+        uv[..., 1] = (torch.arange(crop.y, crop.y + crop.height).to(places)[:, None, None] + places[:, 1]) / resolution[
+            1
+        ]
+        return self(cameras, index, uv.view(-1, 2))
