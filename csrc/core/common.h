@@ -8,7 +8,9 @@
 #else
 #include <math.h>
 #define SHARED inline __attribute__((always_inline))
+#ifndef UNROLL
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 #endif
 
 namespace nerf {

@@ -25,6 +25,12 @@ struct Blended {
     float travel;
 };
 
+// `before` is the optical depth in front of the sample. NaN gets through the cap, so that the loss shows a divergence.
+SHARED Blended blended(float before, float optical_depth, float distance, float travel) {
+    optical_depth = least(MAX_OPTICAL_DEPTH, optical_depth);
+    return {optical_depth, -expf(-before) * expm1f(-optical_depth), expf(-before - optical_depth), distance, travel};
+}
+
 // All of a ray's outputs but its colour, front to back.
 struct Blend {
     float optical_depth = 0.f, opacity = 0.f, depth = 0.f, distortion = 0.f, surface = 0.f, travel = 0.f;

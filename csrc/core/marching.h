@@ -34,6 +34,12 @@ struct Bricks {
     SHARED float empty_bricks(unsigned cell) const { return float(most(int(clearance[cell >> 6]), 1) - 1); }
 };
 
+// Of one of a brick's cells, in a grid of `side` bricks each way.
+SHARED void lowest_corner(int brick, int bit, int side, float cell_size, float* point) {
+    for (int axis = 2; axis >= 0; --axis, brick /= side, bit /= BRICK)
+        point[axis] = float(brick % side * BRICK + bit % BRICK) * cell_size - 1.f;
+}
+
 // The steps of one ray. Only those from `first` up to `end` can be in an occupied cell.
 struct Lattice {
     float origin[3], direction[3];

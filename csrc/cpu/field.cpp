@@ -4,26 +4,8 @@ namespace nerf {
 namespace {
 
 void store_harmonics(const float* directions, float* out) {
-    const Floats x = load(directions), y = load(directions + BLOCK), z = load(directions + 2 * BLOCK);
-    const Floats xx = x * x, yy = y * y, zz = z * z;
-    const Floats terms[HARMONICS] = {
-        splat<Floats>(0.28209479f),
-        0.48860251f * y,
-        0.48860251f * z,
-        0.48860251f * x,
-        1.09254843f * x * y,
-        1.09254843f * y * z,
-        0.31539157f * (3.f * zz - 1.f),
-        1.09254843f * x * z,
-        0.54627422f * (xx - yy),
-        0.59004359f * y * (3.f * xx - yy),
-        2.89061144f * x * y * z,
-        0.45704580f * y * (5.f * zz - 1.f),
-        0.37317633f * z * (5.f * zz - 3.f),
-        0.45704580f * x * (5.f * zz - 1.f),
-        1.44530572f * z * (xx - yy),
-        0.59004359f * x * (xx - 3.f * yy),
-    };
+    Floats terms[HARMONICS];
+    spherical_harmonics(load(directions), load(directions + BLOCK), load(directions + 2 * BLOCK), terms);
     for (int term = 0; term < HARMONICS; ++term) store(out + term * BLOCK, terms[term]);
 }
 

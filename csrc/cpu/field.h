@@ -1,12 +1,11 @@
 // The standard field over a block. The twin is nerfcli/fields/grid_field.py.
 #pragma once
+#include "../core/shading.h"
 #include "mlp.h"
 
 namespace nerf {
 
-constexpr int GEOMETRY = 16, HARMONICS = 16;
 constexpr int COLOR_ROWS = 4;  // three, and one to fill a tile
-constexpr float LOG_DENSITY_SHIFT = 1.f, MAX_LOG_DENSITY = 15.f;
 
 // Its activations are rows of a block: features, hidden units, geometry, harmonics, hidden units, colour.
 struct Field {

@@ -4,12 +4,6 @@
 
 using namespace nerf;
 
-// `before` is the optical depth in front of the sample. NaN gets through the cap, so that the loss shows a divergence.
-SHARED Blended blended(float before, float optical_depth, float distance, float travel) {
-    optical_depth = least(MAX_OPTICAL_DEPTH, optical_depth);
-    return {optical_depth, -expf(-before) * expm1f(-optical_depth), expf(-before - optical_depth), distance, travel};
-}
-
 KERNEL composite(Index count, const Index* offsets, const float* optical_depths, const float* colors,
                  const float* distances, const float* travels, float step, const float* lengths, float* color,
                  float* opacity, float* depth, float* distortion, float* surface) {

@@ -9,10 +9,7 @@ constexpr int CELLS = BRICK * BRICK * BRICK;
 // One cell to a thread.
 KERNEL brick_corners(Index count, const Index* bricks, int side, float cell_size, float* corners) {
     const Index index = thread_index();
-    if (index >= count) return;
-    int brick = int(bricks[index / CELLS]), bit = int(index % CELLS);
-    for (int axis = 2; axis >= 0; --axis, brick /= side, bit /= BRICK)
-        corners[3 * index + axis] = float(brick % side * BRICK + bit % BRICK) * cell_size - 1.f;
+    if (index < count) lowest_corner(int(bricks[index / CELLS]), int(index % CELLS), side, cell_size, corners + 3 * index);
 }
 
 // One brick to a thread.

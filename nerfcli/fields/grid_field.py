@@ -5,11 +5,12 @@ from torch import Tensor, nn
 
 from nerfcli.config import FieldConfig
 from nerfcli.fields.grid_encoder import GridEncoder
-from nerfcli.fields.mlp import MLP, spherical_harmonics
+from nerfcli.fields.mlp import MLP
 from nerfcli.ops.protocols import Field
+from nerfcli.ops.reference.harmonics import spherical_harmonics
 from nerfcli.ops.structures import FieldWeights
 
-# csrc/cpu/field.h has the same constants.
+# csrc/core/shading.h has the same constants.
 GEOMETRY = 16  # outputs of the density MLP; the first is the density's logarithm
 HARMONICS = 16
 LAYER_MULTIPLE = 16  # the widest vector that a kernel works in

@@ -8,8 +8,8 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from nerfcli.fields.mlp import spherical_harmonics
 from nerfcli.geometry.similarity import Similarity
+from nerfcli.ops.reference.harmonics import spherical_harmonics
 
 MAX_DEGREE = 3
 
