@@ -25,19 +25,30 @@ def cross_matrices(vectors: Tensor) -> Tensor:
     return torch.linalg.cross(axes.expand(len(vectors), 3, 3), vectors[:, None].expand(-1, 3, 3))
 
 
+def _rotations(turns: Tensor) -> Tensor:
+    """By Rodrigues' formula, since `matrix_exp` would wait for the device."""
+    cross, turned = cross_matrices(turns), turns.norm(dim=1)[:, None, None] / math.pi
+    rotations = turned.sinc() * cross + (turned / 2).sinc().square() / 2 * (cross @ cross)
+    rotations.diagonal(dim1=1, dim2=2).add_(1)
+    return rotations
+
+
 def _common_turn(turn: Tensor, move: Tensor, spread: Tensor) -> Tensor:
     """The rotation [1, 3] of all cameras about their middle that best explains their turns and moves [N, 3]."""
-    levers = torch.cat([-cross_matrices(spread), TURN_LEVER * torch.eye(3).to(spread).expand(len(spread), 3, 3)])
+    axes = TURN_LEVER * torch.eye(3, dtype=spread.dtype, device=spread.device)
+    levers = torch.cat([-cross_matrices(spread), axes.expand(len(spread), 3, 3)])
     levers, shifts = levers.flatten(0, 1), torch.cat([move, TURN_LEVER * turn]).flatten()
-    return torch.linalg.solve(levers.T @ levers, levers.T @ shifts)[None]
+    return torch.linalg.solve_ex(levers.T @ levers, levers.T @ shifts).result[None]
 
 
 class Corrections(nn.Module):
     """The training cameras' corrections average to nothing, so the scene stays where the other cameras expect it."""
 
+    trained: Tensor
+
     def __init__(self, cameras: int, trained: Tensor) -> None:
         super().__init__()
-        self.trained = trained
+        self.register_buffer("trained", trained, persistent=False)
         self.log_gain = nn.Parameter(torch.zeros(cameras, 3))
         self.turn = nn.Parameter(torch.zeros(cameras, 3))  # axis times angle, about the camera's centre
         self.move = nn.Parameter(torch.zeros(cameras, 3))
@@ -57,7 +68,7 @@ class Corrections(nn.Module):
     @torch.no_grad()
     def settle(self, cameras: Cameras, poses_changed: bool) -> None:
         """Move the pending pose corrections into the cameras, less the similarity that they have in common."""
-        trained = self.trained.to(self.turn.device)
+        trained = self.trained
         self.log_gain[trained] -= self.log_gain[trained].exp().mean(0).log()
         if not poses_changed:
             return
@@ -66,7 +77,7 @@ class Corrections(nn.Module):
         common_turn = _common_turn(turn, move, spread)
         move = move - move.mean(0) - torch.linalg.cross(common_turn, spread)
         move = move - spread * (move * spread).sum() / spread.square().sum().clamp(min=1e-12)
-        poses[:, :, :3] = torch.linalg.matrix_exp(cross_matrices(turn - common_turn)) @ poses[:, :, :3]
+        poses[:, :, :3] = _rotations(turn - common_turn) @ poses[:, :, :3]
         poses[:, :, 3] += move
         cameras.poses[trained] = poses.to(cameras.poses.dtype)
         self.turn.zero_()

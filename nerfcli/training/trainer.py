@@ -199,8 +199,9 @@ class Trainer:
                 last, batch = first + parts == len(batches), batches[first : first + parts]
                 results += self.stepper.step(batch, marching, self._fraction(), measure=last, expected=expected)
         errors, opacities, shaded, evaluated, values = zip(*results, strict=True)
-        self.stepper.corrections.settle(self.pipeline.cameras, bool(train.refine_poses))
-        self.pipeline.log_gain.copy_(self.stepper.corrections.log_gain.detach())
+        if train.appearance or train.refine_poses:
+            self.stepper.corrections.settle(self.pipeline.cameras, bool(train.refine_poses))
+            self.pipeline.log_gain.copy_(self.stepper.corrections.log_gain.detach())
         error = self.batcher.learn(drawn, errors, opacities)
         losses = {name: _total([part[name] for part in values[-parts:]]) for name in values[-1]}
         losses = losses if parts == 1 else {name: total / parts for name, total in losses.items()}
