@@ -27,8 +27,8 @@ from nerfcli import checkpoint  # noqa: E402
 from nerfcli.data.synthetic import write_scene  # noqa: E402
 from nerfcli.evaluation.scoring import compare, warm_up  # noqa: E402
 from nerfcli.evaluation.selection import select_views  # noqa: E402
-from nerfcli.ops import comparison  # noqa: E402
 from nerfcli.ops.backends import backend_for, choose  # noqa: E402
+from nerfcli.ops.cuda import trial  # noqa: E402
 
 BACKENDS = ("native", "reference")
 MAX_SECONDS, MAX_SECONDS_OF_TESTS, MAX_SECONDS_OF_USES = 570, 210, 120
@@ -47,7 +47,9 @@ racecheck adds little, since it sees only shared memory."""
 def measure(data: Path, device_name: str, backend: str, seconds: float, views: int) -> dict[str, Any]:
     """Train for a budget and score the test views. The kernels are compiled before the budget starts."""
     device, config = choose(device_name, backend).device, nerfcli.read_config({"max_seconds": seconds})
-    comparison.everything(backend_for(torch.empty(0, device=device), backend), device, config.field.level_dim)
+    if (device.type, backend) == ("cuda", "native"):
+        failure = trial.failure(backend_for(torch.empty(0, device=device), backend), device)
+        require(failure is None, f"Nothing was measured, because {failure}.")
     rounds = []
     with tempfile.TemporaryDirectory() as run:
         pipeline = nerfcli.train(

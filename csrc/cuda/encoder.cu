@@ -8,17 +8,9 @@ using namespace nerf;
 using GridCell = Cell<INPUT_DIM>;
 
 constexpr int CORNERS = GridCell::CORNERS;
-constexpr int WIDEST_LOAD = 16;
+using Row = Pack<Value, LEVEL_DIM>;
 
-struct alignas(sizeof(Value) * LEVEL_DIM < WIDEST_LOAD ? sizeof(Value) * LEVEL_DIM : WIDEST_LOAD) Row {
-    Value values[LEVEL_DIM];
-};
-
-SHARED void load_row(const Value* rows, Index index, float* out) {
-    const Row row = reinterpret_cast<const Row*>(rows)[index];
-    UNROLL
-    for (int feature = 0; feature < LEVEL_DIM; ++feature) out[feature] = float(row.values[feature]);
-}
+SHARED void load_row(const Value* rows, Index index, float* out) { Row::at(rows + index * LEVEL_DIM).to(out); }
 
 SHARED void add_to_row(float* row, const float* terms, float weight) {
     UNROLL
@@ -52,10 +44,7 @@ KERNEL encode(Index count, const float* points, const Level* levels, float shift
             for (int feature = 0; feature < LEVEL_DIM; ++feature) sums[feature] += weights[corner] * values[feature];
         }
     }
-    Row row;
-    UNROLL
-    for (int feature = 0; feature < LEVEL_DIM; ++feature) row.values[feature] = Value(sums[feature]);
-    reinterpret_cast<Row*>(features)[index * gridDim.y + blockIdx.y] = row;
+    Row::of(sums).put(features + (index * gridDim.y + blockIdx.y) * LEVEL_DIM);
 }
 
 KERNEL table_gradient(Index count, const float* points, const Level* levels, float shift, int smooth,

@@ -23,3 +23,5 @@ SHARED void atomic_add_pair(Half* pair, Half first, Half second) {
     asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(__cvta_generic_to_global(pair)), "r"(both) : "memory");
 }
 #endif
+
+using AlignedHalf = Half;  // as `Aligned` of kernel.cuh

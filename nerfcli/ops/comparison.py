@@ -14,7 +14,8 @@ from torch import Tensor
 from nerfcli.ops import examples, pixel_examples, reference
 from nerfcli.ops.examples import moved
 from nerfcli.ops.protocols import Backend, fusing
-from nerfcli.ops.structures import Composite, Marching, PixelLoss, PixelTargets, Terms, TermWeights
+from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.structures import AdamSlot, Composite, Marching, PixelLoss, PixelTargets, Scaling, Terms, TermWeights
 
 Op = Callable[..., Any]
 Outputs = Callable[[Op, torch.device], Sequence[Tensor]]
@@ -42,7 +43,7 @@ def _difference(found: Tensor, expected: Tensor) -> float:
 
 
 @contextmanager
-def _plain_torch(device: torch.device) -> Iterator[None]:
+def plain_torch(device: torch.device) -> Iterator[None]:
     """A kernel's first use can come in any of torch's modes."""
     no_autocast = torch.autocast(device.type, enabled=False), torch.autocast("cpu", enabled=False)
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"), no_autocast[0], no_autocast[1]:
@@ -97,7 +98,7 @@ OUTPUTS: dict[str, Outputs] = {
 
 def compare(name: str, op: Op, device: torch.device, outputs: Outputs | None = None) -> Agreement:
     outputs = outputs or OUTPUTS[name]
-    with _plain_torch(device):
+    with plain_torch(device):
         pairs = zip(outputs(op, device), outputs(getattr(reference, name), torch.device("cpu")), strict=True)
         return Agreement(name, max(_difference(*pair) for pair in pairs))
 
@@ -133,6 +134,29 @@ def pixel_loss(score: Op, device: torch.device) -> Agreement:
         return [it for alpha in (False, True) for it in op(*moved(examples.to_score(201, alpha), on))]
 
     return compare("pixel_loss", scored, device, outputs)
+
+
+def optimize(op: Op, device: torch.device) -> Agreement:
+    """Three steps of two parameters: plain, with a loss scale, and with an overflow."""
+
+    def outputs(either: Op, place: torch.device) -> list[Tensor]:
+        scale, found = torch.full((), 4.0, device=place), []
+        for last, scaling in ((1, None), *((it, Scaling(scale, 4.0, 1.0, 64.0)) for it in (1, math.inf))):
+            table, other = (moved(examples.to_step(*shape), place) for shape in ((301, 3), (10,)))
+            other[1][-1], half = last, table[0].half()
+            either(
+                [AdamSlot._make((*table, 1.0, half, False)), AdamSlot._make((*other, 0.3, None, True))],
+                examples.ADAM,
+                scaling,
+            )
+            found += [it for values, grad, *moments in (table, other) for it in (values, grad != 0, *moments)]
+            found += [scale.clone(), half == table[0].half()]
+        return found
+
+    with plain_torch(device):
+        host = torch.device("cpu")
+        pairs = zip(outputs(op, device), outputs(StagedBackend(host).optimize, host), strict=True)
+        return Agreement("optimize", max(_difference(*pair) for pair in pairs))
 
 
 def everything(backend: Backend, device: torch.device, level_dim: int) -> list[Agreement]:

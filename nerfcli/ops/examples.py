@@ -88,6 +88,16 @@ def to_march(marching: Marching, ended: bool, count: int = 201) -> tuple[Rays, B
     return Rays(origins, directions, *ends), grid, marching, jitter
 
 
+@torch.no_grad()
+def sure_rays(trace: Callable[..., Any], marching: Marching, ended: bool, count: int) -> tuple[Rays, Bricks, Tensor]:
+    """Rays, occupancy and jitter, less the rays for which rounding could hand a mark to another sample."""
+    rays, grid, _, offset = to_march(marching, ended, count)
+    jitter, nudge = torch.stack([offset, offset.flip(0)], 1), torch.tensor([0, 2 * NUDGE])
+    low, high = (trace(rays, grid, marching, it).depth for it in (jitter - nudge, jitter + nudge))
+    sure = torch.isclose(low, high, rtol=1e-6)
+    return rays[sure], grid, jitter[sure]
+
+
 def _packed(counts: Tensor) -> tuple[Samples, Tensor]:
     """Samples, and optical depths that make some rays faint and others opaque."""
     offsets, ray = torch.cat([counts.new_zeros(1), counts.cumsum(0)]), torch.repeat_interleave(counts)

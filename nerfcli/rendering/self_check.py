@@ -1,6 +1,7 @@
 """Holds a back end's `trace` to the stages in plain torch, forward and backward, set up as real captures train."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import torch
@@ -63,14 +64,8 @@ def example_field(config: FieldConfig = SMALL) -> GridField:
     return field
 
 
-@torch.no_grad()
 def example_rays(twin: GridField, marching: Marching, ended: bool = False) -> tuple[Rays, Bricks, Tensor]:
-    """Rays, occupancy and jitter, less the rays for which rounding could hand a mark to another sample."""
-    rays, bricks, _, offset = examples.to_march(marching, ended, count=600)
-    jitter, nudge = torch.stack([offset, offset.flip(0)], 1), torch.tensor([0, 2 * examples.NUDGE])
-    low, high = (PLAIN.trace(twin, None, rays, bricks, marching, it).depth for it in (jitter - nudge, jitter + nudge))
-    sure = torch.isclose(low, high, rtol=1e-6)
-    return rays[sure], bricks, jitter[sure]
+    return examples.sure_rays(partial(PLAIN.trace, twin, None), marching, ended, count=600)
 
 
 def values_and_gradients(rendered: Composite, inputs: list[Tensor], outputs: slice = slice(4)) -> list[Tensor]:

@@ -1,6 +1,7 @@
-"""The fused CPU ops against the stages that they stand for, at every instruction set that this machine runs."""
+"""The fused ops against the stages that they stand for: at every instruction set, and CUDA's on the host."""
 
 import copy
+import sys
 from dataclasses import replace
 
 import pytest
@@ -11,9 +12,11 @@ from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cpu
 from nerfcli.rendering import self_check
 from nerfcli.rendering.renderer import VolumeRenderer
+from tests.ops.cuda.host import on_the_host
 
 SHAPES = {
     "standard": {},
+    "lattice": {"gridtype": "lattice"},
     "paper": {"num_levels": 16, "level_dim": 2, "color_layers": 2},
     "narrow": {"num_levels": 3, "level_dim": 1, "density_width": 16, "color_width": 48},
     "wide": {"num_levels": 5, "level_dim": 8, "density_width": 256, "color_width": 32, "color_layers": 4},
@@ -21,10 +24,10 @@ SHAPES = {
 OUTPUTS = ("color", "opacity", "depth", "distortion")
 
 
-@pytest.fixture(params=cpu.instruction_sets())
+@pytest.fixture(params=[*cpu.instruction_sets(), *["cuda-host"] * (sys.platform == "linux")])
 def tolerance(request):
     """The relative error to allow. It holds for bfloat16 too, whose twin rounds as it does."""
-    with cpu.using(request.param):
+    with on_the_host() if request.param == "cuda-host" else cpu.using(request.param):
         yield self_check.TOLERANCE
 
 
@@ -33,7 +36,7 @@ def field_of(shape="standard"):
 
 
 def twin_of(field):
-    return self_check.twin_of(field, cpu.CpuBackend(torch.device("cpu")).tuning.bfloat16)
+    return self_check.twin_of(field, VolumeRenderer(backend="native").ops.tuning.bfloat16)
 
 
 def render(field, backend, contracted=False, shaded_samples=0, ended=False, damping=0.0, part=slice(None)):

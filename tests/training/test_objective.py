@@ -1,4 +1,6 @@
 import copy
+import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from nerfcli.ops.examples import uniform
 from nerfcli.ops.structures import Composite
 from nerfcli.training import objective
 from nerfcli.training.step import Stepper
+from tests.ops.cuda.host import on_the_host
 
 STEP = Stepper.step
 
@@ -19,6 +22,12 @@ def outdoors(tmp_path_factory):
     folder = tmp_path_factory.mktemp("captures") / "outdoors"
     write_scene(folder, "unbounded", size=64, views=12, test_views=2, depth=True, points=200)
     return folder
+
+
+@pytest.fixture(params=["cpu", *["cuda-host"] * (sys.platform == "linux")])
+def kernels(request):
+    with on_the_host() if request.param == "cuda-host" else nullcontext():
+        yield
 
 
 def faint(step):
@@ -47,6 +56,7 @@ def gradients_of_a_step(stepper, *arguments, **options):
 
 
 @pytest.mark.parametrize("own", [{}, {"nothing": lambda step: 0 * step.color.sum()}], ids=["one op", "a graph"])
+@pytest.mark.usefixtures("kernels")
 def test_the_kernels_gradients_are_autograds_of_the_terms(train, outdoors, demo_capture, tmp_path, monkeypatch, own):
     monkeypatch.setattr(objective.schedule, "distortion_share", lambda _: 1.0)
     monkeypatch.setattr("nerfcli.training.step.STEPS_BEFORE_REFINING_POSES", 0)
@@ -77,6 +87,7 @@ def test_the_kernels_gradients_are_autograds_of_the_terms(train, outdoors, demo_
     assert seen == set(objective.BUILT_IN)
 
 
+@pytest.mark.usefixtures("kernels")
 def test_the_kernel_gives_each_ray_the_gradient_of_every_term(train, outdoors, demo_capture, tmp_path, monkeypatch):
     monkeypatch.setattr(objective.schedule, "distortion_share", lambda _: 1.0)
     checked = []

@@ -1,22 +1,28 @@
-"""The stages as CUDA kernels, which NVRTC compiles on first use. docs/gpu.md says how they are checked."""
+"""The CUDA kernels, which NVRTC compiles on first use. docs/gpu.md says how they are checked."""
+
+from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
+from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cards
-from nerfcli.ops.cuda import encoder, installation, occupancy, stages
+from nerfcli.ops.cuda import adam, encoder, fused, installation, occupancy, scoring, stages
 from nerfcli.ops.cuda.pixels import CudaPixels
-from nerfcli.ops.protocols import Tuning
+from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
 
 
 class CudaBackend(CudaPixels, StagedBackend):
-    name = "native"
-    tuning = Tuning(half=True)  # for tensor cores and paired atomics
+    name, fuses = "native", True
+    tuning = Tuning(half=True)  # half the bytes to read and write
     encode, march = staticmethod(encoder.encode), staticmethod(stages.march)
     resample, composite = staticmethod(stages.resample), staticmethod(stages.composite)
     brick_corners, pack_bricks = staticmethod(stages.brick_corners), staticmethod(stages.pack_bricks)
     wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
-    adam_step = staticmethod(stages.adam_step)
+    score, backpropagate = staticmethod(scoring.score), staticmethod(fused.backpropagate)
+    adam_step = staticmethod(adam.adam_step)
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
@@ -28,3 +34,24 @@ class CudaBackend(CudaPixels, StagedBackend):
 
     def describe(self) -> str:
         return installation.describe(self.device)
+
+    def half_copy(self, table: Tensor) -> Tensor | None:
+        return table.to(torch.float16, memory_format=torch.contiguous_format) if self.tuning.half else None
+
+    def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
+        plain = all(adam.is_plain(tensor) for slot in slots for tensor in slot[:4])
+        (adam.optimize if plain else super().optimize)(slots, step, scaling)
+
+    def dense_corners(
+        self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, wanted: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if weights is None:
+            return super().dense_corners(field, None, threshold, step, wanted)
+        return fused.dense_corners(weights, self.tuning.half, threshold, step, wanted), wanted.sum()
+
+    def trace(
+        self, field: Field, weights: FieldWeights | None, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor
+    ) -> Composite:
+        if weights is None:
+            return super().trace(field, None, rays, bricks, marching, jitter)
+        return fused.trace(weights, rays, bricks, marching, jitter)

@@ -6,8 +6,10 @@ from typing import Any
 from nerfcli.errors import NerfError
 from nerfcli.ops.cuda.sources import Program, headers
 
-# Without fused multiply-adds a point lands in the same cell as in the twin, and in both passes of the march.
-OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--fmad=false", "--generate-line-info")
+OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--generate-line-info")
+# These may round a product and a sum once. The others make choices, such as of cells and pixels, that must be the
+# twins', or the same wherever a kernel repeats them.
+WITH_FMA = ("adam.cu", "compositing.cu", "encoder.cu", "field.cu", "scoring.cu")
 
 
 def _call(name: str, *arguments: Any) -> Any:
@@ -41,7 +43,8 @@ def target_for(card: int, known: Sequence[int]) -> str | None:
 
 
 def options_for(program: Program, target: str) -> list[str]:
-    return [*OPTIONS, f"--gpu-architecture={target}", *program.definitions]
+    fma = "true" if program.file in WITH_FMA else "false"
+    return [*OPTIONS, f"--fmad={fma}", f"--gpu-architecture={target}", *program.definitions]
 
 
 def _fetch(handle: Any, what: str) -> bytes:

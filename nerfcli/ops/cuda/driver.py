@@ -63,6 +63,6 @@ class Context:
         return {name: self._call_inside("cuModuleGetFunction", module, name.encode()) for name in names}
 
     def launch(self, function: Any, blocks: tuple[int, int], threads: int, values: tuple, types: tuple) -> None:
-        """On torch's current stream. `types` holds the ctypes type of each of the `values`."""
+        """On torch's current stream. `types` holds the ctypes type of each of the `values`, or None for a structure."""
         stream = _bindings().CUstream(torch.cuda.current_stream(self.device).cuda_stream or LEGACY_STREAM)
         self._call_inside("cuLaunchKernel", function, *blocks, 1, threads, 1, 1, 0, stream, (values, types), 0)

@@ -17,6 +17,10 @@ def program_for(input_dim: int, level_dim: int, half: bool) -> Program:
     return Program("encoder.cu", (("INPUT_DIM", str(input_dim)), ("LEVEL_DIM", str(level_dim)), ("Value", value)))
 
 
+def wants_half(device: torch.device) -> bool:
+    return torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16
+
+
 def _where(points: Tensor, layout: GridLayout) -> tuple[Tensor | float, ...]:
     """What all three kernels take first."""
     return points, packed_levels(layout, points.device), layout.shift, layout.smooth
@@ -54,8 +58,7 @@ def encode(points: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
     require_shape((len(points), layout.input_dim), points=points)
     if table.shape[1:] != (layout.level_dim,) or len(table) < layout.rows:
         raise ValueError(f"The table is {tuple(table.shape)}, but the grid needs {(layout.rows, layout.level_dim)}.")
-    autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16
-    half = autocast and layout.level_dim % 2 == 0
+    half = wants_half(device) and layout.level_dim % 2 == 0
     kernels = LIBRARY.kernels(
         program_for(*shape, half), device, lambda: [comparison.encode(encode, device, *shape, half)]
     )

@@ -1,6 +1,6 @@
 """Each stage's launches. A kernel is given bare addresses, so every op checks its tensors' shapes first.
 
-Marching and resampling each read back their count of samples: a training step's only two read-backs.
+These serve a user's own field. Marching and resampling each read back their count of samples.
 """
 
 import math
@@ -15,10 +15,10 @@ from nerfcli.ops.cuda.launcher import Kernels
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.ops.cuda.sources import Program
 from nerfcli.ops.encoding import SECOND_ORDER
-from nerfcli.ops.structures import BRICK, AdamStep, Bricks, Composite, Marching, Samples
+from nerfcli.ops.structures import BRICK, Bricks, Composite, Marching, Samples
 
 MARCHING, RESAMPLING, COMPOSITING = Program("marching.cu"), Program("resampling.cu"), Program("compositing.cu")
-OCCUPANCY, ADAM = Program("occupancy.cu"), Program("adam.cu")
+OCCUPANCY = Program("occupancy.cu")
 
 
 def _kernels(program: Program, device: torch.device, *ops: comparison.Op) -> Kernels:
@@ -49,15 +49,21 @@ def _room_for(counts: Tensor) -> Samples:
     return Samples(offsets, offsets.new_empty(total), *floats)
 
 
-def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Samples:
-    device, count = rays.origins.device, len(rays)
+def require_course(rays: Rays, bricks: Bricks, marching: Marching) -> None:
+    count = len(rays)
     require_shape((count, 3), origins=rays.origins, directions=rays.directions)
-    require_shape((count,), near=rays.near, far=rays.far, jitter=jitter)
+    require_shape((count,), near=rays.near, far=rays.far)
     require_shape((len(bricks.bits),) * 3, bits=bricks.bits, clearance=bricks.clearance)
     require_shape((2, 3), bounds=bricks.bounds)
     # A cell's number has 32 bits, and a step of zero would keep the card busy for minutes.
     if not (1 <= len(bricks.bits) <= 256 and 1e-4 <= marching.step <= 4):
         raise ValueError("The occupancy grid must have 1 to 256 bricks along a side, and the step be from 0.0001 to 4.")
+
+
+def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Samples:
+    device, count = rays.origins.device, len(rays)
+    require_course(rays, bricks, marching)
+    require_shape((count,), jitter=jitter)
     kernels = _kernels(MARCHING, device, march)
     inputs = (rays.origins, rays.directions, rays.near, rays.far, jitter.contiguous(), *bricks, len(bricks.bits))
     settings = (marching.step, marching.contracted)
@@ -130,18 +136,3 @@ def pack_bricks(density: Tensor, threshold: float) -> Tensor:
     kernels = _kernels(OCCUPANCY, density.device, brick_corners, pack_bricks)
     kernels.launch("pack_bricks", len(density), density, threshold, bits)
     return bits
-
-
-def adam_step(
-    values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep, half: Tensor | None = None
-) -> None:
-    require_shape(values.shape, gradient=gradient, mean=mean, square=square)
-    kernels = _kernels(ADAM, values.device, adam_step)
-    tensors = [values.detach(), gradient, mean, square]
-    dense = [tensor.contiguous() for tensor in tensors]
-    kernels.launch("adam_step", values.numel(), *dense, *step)
-    for original, updated in zip(tensors, dense, strict=True):
-        if updated is not original:
-            original.copy_(updated)
-    if half is not None:
-        half.copy_(values.detach())

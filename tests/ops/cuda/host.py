@@ -27,6 +27,7 @@ HERE = Path(__file__).parent
 COMPILER = os.environ.get("CXX", "c++")
 SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")  # as under `make sanitize`
 SANITIZERS = ["-g", "-w", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+FUSING = ["-ffp-contract=fast", "-fexpensive-optimizations", "-march=native"]  # so that it rounds as a card may
 STREAM = 0x7F00_0000_1230
 
 
@@ -45,9 +46,11 @@ def build_library(source, *flags):
 
 def compile_for_the_host(program, target):
     entries = "".join(f"HOST_ENTRY({name})\n" for name in launcher.signatures(program))
-    flags = ["-ffp-contract=off", "-fno-strict-aliasing", "-include", str(HERE / "host.h")]
+    flags = ["-fno-strict-aliasing", "-include", str(HERE / "host.h")]
     flags += [f"-I{sources.FOLDER / part}" for part in ("core", "cuda")]
-    flags += SANITIZERS if SANITIZED else ["-Wall", "-Werror"]  # instrumented loops warn that they cannot be unrolled
+    flags += SANITIZERS if SANITIZED else ["-Wall", "-Werror"]
+    flags += FUSING if program.file in compiler.WITH_FMA else ["-ffp-contract=off"]
+    flags += ["-O2"] * (program.file == "field.cu" and not SANITIZED)  # for its MLPs
     return os.fsencode(build_library(program.source + entries.encode(), *flags, *program.definitions))
 
 
@@ -75,7 +78,7 @@ class Driver:
     def _launch(self, function, *arguments):
         *shape, _shared_bytes, stream, (values, types), _extra = arguments
         assert min(shape) > 0 and shape[1] < 1 << 16 and shape[3] <= 1024
-        slots = [kind(value) for kind, value in zip(types, values, strict=True)]
+        slots = [kind(value) if kind else value for kind, value in zip(types, values, strict=True)]
         function((ctypes.c_uint * 6)(*shape), (ctypes.c_void_p * len(slots))(*map(ctypes.addressof, slots)))
         self.launches.append(SimpleNamespace(kernel=function.__name__.removeprefix("launch_"), stream=stream))
 

@@ -8,13 +8,16 @@ import torch
 
 from nerfcli.config.files import presets, read_config
 from nerfcli.errors import NerfError
-from nerfcli.ops.cuda import compiler, driver, installation, launcher, sources
+from nerfcli.ops.cuda import compiler, driver, fused, installation, launcher, sources, trial
 from nerfcli.ops.cuda.encoder import program_for
 from nerfcli.ops.cuda.sources import Program
 
-STAGES = [Program(path.name) for path in sorted(sources.FOLDER.glob("cuda/*.cu")) if path.name != "encoder.cu"]
+STAGES = [
+    Program(path.name) for path in sorted(sources.FOLDER.glob("cuda/*.cu")) if path.stem not in ("encoder", "field")
+]
 PRESET_LEVEL_DIMS = sorted({read_config(name).field.level_dim for name in presets()})
 PRESET_ENCODERS = [program_for(3, level_dim, half) for level_dim in PRESET_LEVEL_DIMS for half in (False, True)]
+NARROW = (16, 16), (32, 16)  # one layer each, which compiles several times sooner
 NVRTC_12_6, NVRTC_13 = [50, 60, 61, 70, 75, 80, 86, 89, 90], [75, 80, 86, 89, 90, 100, 120]
 
 
@@ -32,6 +35,14 @@ def test_every_kernel_of_the_presets_compiles(target):
         assert_compiles(program, target)
 
 
+@pytest.mark.parametrize(
+    ("target", "shape"),
+    [("sm_86", (*trial.USUAL_FIELDS[0], True)), ("sm_75", (1, *NARROW, False)), ("sm_120", (2, *NARROW, True))],
+)
+def test_the_fused_field_compiles(target, shape):
+    assert_compiles(fused.program_for(*shape), target)
+
+
 @pytest.mark.parametrize(("input_dim", "level_dim"), list(itertools.product((2, 3, 4, 5), (1, 2, 4, 8))))
 def test_the_encoder_compiles_in_every_shape(input_dim, level_dim):
     for half in {False, level_dim > 1}:
@@ -47,6 +58,10 @@ def test_half_precision_adds_a_row_of_four_with_two_atomics_for_each_corner():
 def test_marching_has_no_fused_multiply_add_that_could_make_its_two_passes_differ():
     ptx = compiler.compile_program(Program("marching.cu"), "compute_75")
     assert b"mul.rn.f32" in ptx and b"fma." not in ptx
+
+
+def test_other_kernels_round_a_product_and_a_sum_once():
+    assert b"fma.rn.f32" in compiler.compile_program(program_for(3, 1, half=False), "compute_75")
 
 
 def test_a_failed_compile_shows_the_compilers_words_and_the_remedy():

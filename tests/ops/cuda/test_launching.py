@@ -12,13 +12,14 @@ import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.ops import cuda, examples, reference
-from nerfcli.ops.cuda import cache, compiler, driver, launcher, sources
+from nerfcli.ops.cuda import cache, compiler, driver, fused, launcher, sources
 from nerfcli.ops.cuda.encoder import program_for
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.ops.cuda.sources import Program
 from nerfcli.ops.structures import Marching
 from tests.ops.cuda.host import STREAM, Driver, on_the_host
 
+CPU = torch.device("cpu")
 DENSITY = examples.uniform(300, 64)
 
 
@@ -181,10 +182,22 @@ MISTAKES = {
         "? -grad_distortion[ray]",
         lambda: cuda.CudaBackend.composite(*examples.to_composite(), 0.1),
     ),
+    "overflow": (
+        "adam.cu",
+        "if (skipped) return;",
+        "",
+        lambda: cuda.CudaBackend.adam_step(*examples.to_step(5), examples.ADAM),
+    ),
+    "fused field": (
+        "mlp.cuh",
+        "tile.inputs + IN,",
+        "tile.inputs,",
+        lambda: fused.check(CPU, 2, (16, 16), (32, 16), True),
+    ),
     "bits": ("occupancy.cu", "1ull << bit", "1ull << bit % 32", pack),
     "adam": (
         "adam.cu",
-        "gradients[index] = gradient;",
+        "Floats{}.put(slot.gradient + first);",
         "",
         lambda: cuda.CudaBackend.adam_step(*examples.to_step(5), examples.ADAM),
     ),

@@ -4,7 +4,6 @@ import itertools
 import os
 import subprocess
 import sys
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import nerfcli
 from nerfcli.data.synthetic import write_scene
 from nerfcli.ops import backends, cuda
+from nerfcli.ops.cuda import fused
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.training import loss_scale, trainer
 from nerfcli.training.step import Stepper
@@ -76,6 +76,8 @@ def test_the_demo_scene_trains_to_the_same_loss_as_with_the_twins(train, monkeyp
     monkeypatch.setattr(trainer, "MIN_RAYS", 480)
     hasty = {"batch_samples": 256, "learning_rate": 0.1, "network_learning_rate": 0.01}
     config = TINY | {"max_steps": 79, "train": hasty | {"coarse_to_fine": False, "error_sampling": False}}
+    if not half:  # so could the choice of the samples that are shaded
+        config["render"] = TINY["render"] | {"shaded_samples": 0}
     (_, expected), (_, found) = (train(config, device=device, backend=it) for it in ("reference", "native"))
     assert expected[-1] < expected[0] / 2
     # Adam magnifies rounding as it goes, so only the rounds of the first 47 steps can agree closely.
@@ -113,10 +115,8 @@ class OtherDesign(torch.nn.Module):
         return self.inner(points, directions)
 
 
-@pytest.mark.parametrize(
-    ("own", "dtype"), [(None, torch.float16), (Subclass, torch.float16), (OtherDesign, torch.float32)]
-)
-def test_only_the_mlps_of_a_grid_field_run_in_half_precision(train, monkeypatch, own, dtype):
+@pytest.mark.parametrize(("own", "dtype"), [(Subclass, torch.float16), (OtherDesign, torch.float32)])
+def test_of_users_fields_only_a_grid_fields_mlps_run_in_half_precision(train, monkeypatch, own, dtype):
     products = Products()
 
     def watched(_, step):
@@ -124,57 +124,42 @@ def test_only_the_mlps_of_a_grid_field_run_in_half_precision(train, monkeypatch,
             return step()
 
     around_each_step(monkeypatch, watched)
-    train(TINY | {"max_steps": 2}, field=own(nerfcli.read_config(TINY).field) if own else None)
+    train(TINY | {"max_steps": 2}, field=own(nerfcli.read_config(TINY).field))
     assert products.dtypes == {dtype}
 
 
-class ReadBacks(TorchDispatchMode):
-    """Counts the ops whose result, or its shape, the host must wait for."""
-
-    def __init__(self):
-        super().__init__()
-        self.count = 0
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        waits = bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags))
-        if op is torch.ops.aten.index.Tensor:
-            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
-        self.count += waits
-        return op(*args, **(kwargs or {}))
-
-
-def count_read_backs(device, step):
-    if device == "cpu":
-        with ReadBacks() as mode:
-            return step(), mode.count
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
+@pytest.mark.gpu
+def test_on_a_card_a_step_never_waits(train, room_capture, monkeypatch):
+    def strict(_, step):
+        torch.cuda.set_sync_debug_mode("error")
         try:
-            result = step()
+            return step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    return result, sum("called a synchronizing" in str(warning.message) for warning in caught)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_step_reads_back_twice(train, room_capture, monkeypatch, device):
-    counts = []
-
-    def counted(_, step):
-        result, count = count_read_backs(device, step)
-        counts.append(count)
-        return result
 
     monkeypatch.setattr("nerfcli.training.step.STEPS_BEFORE_REFINING_POSES", 2)
-    train(EVERY_LOSS, room_capture, device)  # so that the kernels and each layout are on the device
-    around_each_step(monkeypatch, counted)
-    train(EVERY_LOSS, room_capture, device)
-    assert counts == [2] * TINY["max_steps"]
+    train(EVERY_LOSS, room_capture, "cuda")  # so that the kernels and each layout are on the device
+    around_each_step(monkeypatch, strict)
+    train(EVERY_LOSS, room_capture, "cuda")
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_an_overflow_skips_the_whole_step_and_training_goes_on_with_a_smaller_scale(train, monkeypatch, device):
+def test_the_half_copy_follows_the_table_even_when_a_user_changes_it(train, monkeypatch, device):
+    def checked(stepper, step):
+        table = stepper.pipeline.field.encoder.embeddings
+        if stepper.number == 5:
+            table.detach().mul_(2)
+        result = step()
+        assert torch.equal(stepper.optimizer.slots["field.encoder.embeddings"].half, table.half())
+        return result
+
+    around_each_step(monkeypatch, checked)
+    train(device=device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("own", [None, Subclass])
+def test_an_overflow_skips_the_whole_step_and_training_goes_on_with_a_smaller_scale(train, monkeypatch, device, own):
     monkeypatch.setattr(loss_scale, "FIRST_SCALE", 2.0**30)
     monkeypatch.setattr(loss_scale, "MAX_SCALE", 2.0**30)
     history = []
@@ -189,7 +174,7 @@ def test_an_overflow_skips_the_whole_step_and_training_goes_on_with_a_smaller_sc
         return result
 
     around_each_step(monkeypatch, recorded)
-    train(TINY | {"max_steps": 20}, device=device)
+    train(TINY | {"max_steps": 20}, device=device, field=own)
     assert history[0] == ({False}, 0.5) and ({True}, 1.0) in history
     assert all(entry in (({False}, 0.5), ({True}, 1.0)) for entry in history)
 
@@ -206,15 +191,15 @@ def test_changing_resolution_crop_or_batch_size_compiles_nothing(train, monkeypa
 
 def test_running_out_of_memory_while_rendering_shrinks_the_chunk(train, monkeypatch):
     pipeline, _ = train()
-    whole, march, refusals = pipeline.render(0).color, cuda.CudaBackend.march, []
+    whole, march, refusals = pipeline.render(0).color, fused.Call.march, []
 
-    def march_in_little_memory(rays, *rest):
-        if len(rays) > 600:
-            refusals.append(len(rays))
+    def march_in_little_memory(call, *rest):
+        if call.count > 600:
+            refusals.append(call.count)
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return march(rays, *rest)
+        return march(call, *rest)
 
-    monkeypatch.setattr(cuda.CudaBackend, "march", staticmethod(march_in_little_memory))
+    monkeypatch.setattr(fused.Call, "march", march_in_little_memory)
     torch.testing.assert_close(pipeline.render(0).color, whole, rtol=0, atol=2e-3)
     assert refusals
 
@@ -232,7 +217,7 @@ def test_running_out_of_memory_while_training_names_the_option(
     def march(*_):
         raise error
 
-    monkeypatch.setattr(cuda.CudaBackend, "march", staticmethod(march))
+    monkeypatch.setattr(fused.Call, "march", march)
     status, _, errors = cli("train", demo_capture, "--out", tmp_path, "--config", tiny_config, "--device", "cpu")
     assert status == 1 and "The GPU's memory ran out" in errors and "--train.batch-samples" in errors
 

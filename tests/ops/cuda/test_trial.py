@@ -36,6 +36,7 @@ def test_a_wrong_kernel_fails_the_trial_each_time_and_a_pass_is_kept_until_the_c
     host, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(trial, "presets", lambda: ["default"])
+    monkeypatch.setattr(trial, "USUAL_FIELDS", trial.USUAL_FIELDS[1:])
     monkeypatch.setattr(comparison, "OUTPUTS", {})
     record, backend = cache.path_of_trial, cuda.CudaBackend(CPU)
     monkeypatch.setattr(cache, "path_of_trial", lambda target: tmp_path / record(target).name)

@@ -1,0 +1,67 @@
+// The built-in terms on a card.
+#pragma once
+#include "kernel.cuh"
+#include "objective.h"
+
+namespace nerf {
+
+// What the rays rendered, or the gradients against that. Of those that are read, any may be null.
+struct RayValues {
+    float* color;
+    float* opacity;
+    float* depth;
+    float* distortion;
+
+    SHARED void write(Index ray, const Rendered& values) const {
+        for (int channel = 0; channel < 3; ++channel) color[3 * ray + channel] = values.color[channel];
+        opacity[ray] = values.opacity;
+        depth[ray] = values.depth;
+        distortion[ray] = values.distortion;
+    }
+};
+
+struct GivenRayValues {
+    const float* color;
+    const float* opacity;
+    const float* depth;
+    const float* distortion;
+
+    SHARED Rendered operator()(Index ray) const {
+        const auto given = [](const float* values, Index at) { return values ? values[at] : 0.f; };
+        return {{given(color, 3 * ray), given(color, 3 * ray + 1), given(color, 3 * ray + 2)},
+                given(opacity, ray), given(depth, ray), given(distortion, ray)};
+    }
+};
+
+struct Scoring {
+    Terms terms;
+    const float* directions;
+    const float* loss_scale;
+    float factor;
+    float* squared_error;
+    float* grad_exposed;
+    float* grad_log_gain;
+
+    // The gradient against `rendered`, times the factor and any loss scale. `others(ray)` gives other rays' values.
+    template <class Lookup>
+    SHARED Rendered gradient(Index ray, const Rendered& rendered, const Lookup& others) const {
+        const float scale = loss_scale ? factor * *loss_scale : factor;
+        PixelLoss loss{};
+        const Rendered grad = ray < terms.pixels ? terms.pixel_gradient(ray, rendered, loss)
+                                                 : terms.probe_gradient(int(ray), directions, others);
+        note(ray, loss);
+        if (ray < terms.pixels && grad_log_gain)
+            for (int channel = 0; channel < 3; ++channel)
+                atomicAdd(grad_log_gain + 3 * terms.camera[ray] + channel, scale * loss.grad_log_gain[channel]);
+        return {{scale * grad.color[0], scale * grad.color[1], scale * grad.color[2]},
+                scale * grad.opacity, scale * grad.depth, scale * grad.distortion};
+    }
+
+    SHARED void note(Index ray, const PixelLoss& loss) const {
+        if (ray >= terms.pixels) return;
+        squared_error[ray] = loss.squared_error;
+        for (int channel = 0; channel < 3; ++channel) grad_exposed[3 * ray + channel] = loss.grad_color[channel];
+    }
+};
+
+}  // namespace nerf

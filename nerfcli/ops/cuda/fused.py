@@ -1,0 +1,233 @@
+"""The standard field's fused ops, whose kernels are in csrc/cuda/field.cu.
+
+A step sizes its buffers beforehand and reads nothing back, so a ray that finds no room is dropped. `trace` must render
+every ray, so it reads the counts, and makes room for them.
+"""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nerfcli.geometry.rays import Rays
+from nerfcli.ops import field_check
+from nerfcli.ops.comparison import Agreement
+from nerfcli.ops.cuda.encoder import wants_half
+from nerfcli.ops.cuda.launcher import Kernels
+from nerfcli.ops.cuda.library import LIBRARY
+from nerfcli.ops.cuda.scoring import ray_values, scoring
+from nerfcli.ops.cuda.sources import Program
+from nerfcli.ops.cuda.stages import require_course, require_shape
+from nerfcli.ops.encoding import SECOND_ORDER
+from nerfcli.ops.grid_layout import packed_levels
+from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching, PixelLoss
+
+# As in csrc/cuda. The sizes of structures are in words of four bytes.
+TEAM, STRIP, GEOMETRY = 8, 8, 16
+WAVE_WORDS, PATH_WORDS, SAMPLE_WORDS, SHADE_WORDS = 20, 4, 8, 4
+WAVES, EVALUATED, SHADED, KEPT = range(1, 5)  # places in `struct Counts`
+
+MAX_TEAMS = 1 << 14  # more threads than any card holds at once, given the kernel's registers
+SLICES = 512  # of the samples, for the MLPs' gradients
+HEADROOM, MIN_ROOM = 2, 1 << 16  # of a step's buffers, over what it expects
+EVALUATED_FOR_EACH_SHADED = 16  # what a step expects at least, since a probe can bring much space back
+WAVES_FOR_A_RAY, MAX_FIRST_WAVES = 32, 1 << 22  # what `trace` tries first
+
+
+def program_for(level_dim: int, density_widths: tuple[int, ...], color_widths: tuple[int, ...], half: bool) -> Program:
+    widths = {"DENSITY_WIDTHS": density_widths, "COLOR_WIDTHS": color_widths}
+    macros = [(name, ",".join(map(str, each))) for name, each in widths.items()]
+    return Program("field.cu", (("LEVEL_DIM", str(level_dim)), *macros, ("Value", "Half" if half else "float")))
+
+
+def check(
+    device: torch.device, level_dim: int, density: tuple[int, ...], color: tuple[int, ...], half: bool
+) -> Agreement:
+    ops = field_check.Ops(trace, backpropagate, dense_corners)
+    return field_check.check(ops, device, level_dim, density, color, half)
+
+
+def _kernels(weights: FieldWeights, half: bool) -> Kernels:
+    layout, density, color, device = weights.layout, weights.density_widths, weights.color_widths, weights.table.device
+    if any(not 0 < width <= 256 or width % 16 for width in density + color) or min(len(density), len(color)) < 2:
+        raise ValueError("A network needs a layer, and a layer's width must be a multiple of 16, up to 256.")
+    if layout.input_dim != 3 or layout.features > density[0] or (density[-1], color[0]) != (GEOMETRY, 2 * GEOMETRY):
+        raise ValueError("The networks do not fit the grid or each other.")
+    require_shape((max(len(weights.table), layout.rows), layout.level_dim), table=weights.table)
+    require_shape(weights.table.shape, half_table=weights.half_table, grad_table=weights.table.grad)
+    for network, widths in ((weights.density_network, density), (weights.color_network, color)):
+        require_shape((sum(map(math.prod, pairwise(widths))),), network=network)
+    shape = layout.level_dim, density, color, half
+    return LIBRARY.kernels(program_for(*shape), device, lambda: [check(device, *shape)])
+
+
+def _structure(weights: FieldWeights) -> tuple[object, ...]:
+    """`struct FieldWeights`."""
+    layout, networks = weights.layout, (weights.density_network, weights.color_network)
+    return packed_levels(layout, weights.table.device), len(layout.levels), layout.shift, layout.smooth, *networks
+
+
+class Call:
+    """One call's launches, and the buffers that pass between them."""
+
+    def __init__(
+        self, weights: FieldWeights, half: bool, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor
+    ) -> None:
+        require_course(rays, bricks, marching)
+        require_shape((len(rays), 2), jitter=jitter)
+        self.weights, self.rays, self.marching, self.count = weights, rays, marching, len(rays)
+        self.launch, self.field, self.table = (
+            _kernels(weights, half).launch,
+            _structure(weights),
+            weights.table.detach(),
+        )
+        if half:
+            self.table = self.table.half() if weights.half_table is None else weights.half_table
+        ends = (None if it is None else it.contiguous() for it in (rays.near, rays.far))
+        self.directions, grid = rays.directions.contiguous(), (*bricks, len(bricks.bits))
+        given = (rays.origins.contiguous(), self.directions, *ends, jitter.contiguous(), grid)
+        self.course = (self.count, *given, marching.step, marching.contracted)
+        # Each layer's inputs, and the outputs that it computes.
+        self.layers = [*pairwise(weights.density_widths), *pairwise((*weights.color_widths[:-1], STRIP))]
+
+    def _empty(self, *shape: int) -> Tensor:
+        return self.weights.table.new_empty(shape)
+
+    def march(self, waves: int) -> None:
+        self.counts = self.directions.new_zeros(KEPT + 1, dtype=torch.int64)
+        self.paths, self.waves = self._empty(self.count, PATH_WORDS), self._empty(waves, WAVE_WORDS)
+        stop, outputs = -math.log(self.marching.stop_transmittance), (self.paths, self.waves, waves, self.counts)
+        self.launch(
+            "march_waves", min(self.count, MAX_TEAMS) * TEAM, self.course, self.field, self.table, stop, *outputs
+        )
+
+    def resample(self, room: int) -> None:
+        shaded = self.marching.shaded_samples
+        self.room = min(room, self.count * shaded) if shaded else room
+        self.samples = self._empty(self.room, SAMPLE_WORDS)
+        buffers = self.paths, self.waves, self.samples, self.room, self.counts
+        self.launch("resample_waves", self.count, self.course, shaded, *buffers)
+        del self.waves
+
+    def shade(self, recording: bool) -> None:
+        self.shades, width = self._empty(self.room, SHADE_WORDS), sum(inputs for inputs, _ in self.layers)
+        self.activations = self.table.new_empty(width * self.room) if recording else None
+        inputs = self.counts, self.field, self.table, self.samples, self.directions
+        self.launch("shade", self.room, *inputs, self.shades, self.activations)
+        self.shaded = self.paths, self.samples, self.shades, self.marching.step
+
+    def field_backward(self, grad_shades: Tensor, grads: list[Tensor | None], needs_points: bool) -> Tensor | None:
+        """Adds to the gradients of the table and the two networks. Returns that of the samples' points."""
+        layout, room = self.weights.layout, self.room
+        tapes = self.activations, self.table.new_empty(sum(outputs for _, outputs in self.layers) * room)
+        grad_features, grad_points = self._empty(layout.features * room), self._empty(room, 3) if needs_points else None
+        inputs = self.counts, self.field, self.table, self.samples, self.shades, grad_shades
+        self.launch("shade_gradient", room, *inputs, *tapes, grad_features, grad_points)
+        tiles = sum(map(math.prod, self.layers)) // STRIP**2
+        self.launch("weight_gradient", tiles * SLICES, tiles, self.counts, room, *tapes, *grads[1:])
+        if grads[0] is not None:
+            arguments = self.counts, self.field, self.samples, grad_features, grads[0]
+            self.launch("scatter_features", room * layout.level_dim, *arguments, layers=len(layout.levels))
+        return grad_points
+
+    def forward(self, recording: bool) -> Composite:
+        room = min(self.count * WAVES_FOR_A_RAY, MAX_FIRST_WAVES)
+        self.march(room)
+        counts = self.counts.tolist()
+        if counts[WAVES] > room:
+            self.march(counts[WAVES])
+        self.resample(counts[EVALUATED])
+        self.room = int(self.counts[KEPT])
+        self.shade(recording)
+        values, surface = ray_values(self.shades, self.count), self._empty(self.count)
+        self.launch("blend", self.count, self.shaded, values, surface)
+        return Composite._make((*values, surface, self.room, counts[EVALUATED]))
+
+    def backward(self, grad_outputs: tuple[Tensor | None, ...], needs_rays: bool) -> list[Tensor | None]:
+        weights, grad_shades = self.weights, torch.empty_like(self.shades)
+        self.launch(
+            "blend_gradient", self.count, self.shaded, grad_outputs, self.marching.damping_distance, grad_shades
+        )
+        if weights.table.requires_grad and weights.table.grad is None:
+            weights.table.grad = weights.table.new_zeros(weights.table.shape)
+        networks = [it.new_zeros(it.shape) for it in (weights.density_network, weights.color_network)]
+        grad_table = weights.table.grad if weights.table.requires_grad else None
+        grad_points = self.field_backward(grad_shades, [grad_table, *networks], needs_rays)
+        if not needs_rays:
+            return [*networks, None, None]
+        grad_rays = self._empty(self.count, 3), self._empty(self.count, 3)
+        self.launch("ray_gradient", self.count, self.course, *self.shaded[:2], grad_points, None, None, *grad_rays)
+        return [*networks, *grad_rays]
+
+
+class _Trace(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, *_differentiable: Tensor) -> tuple[Any, ...]:
+        ctx.call, rendered = call, call.forward(recording=True)
+        ctx.mark_non_differentiable(rendered.surface)
+        ctx.set_materialize_grads(False)
+        return tuple(rendered)
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(SECOND_ORDER)
+        return None, None, *ctx.call.backward(grad_outputs[:4], any(ctx.needs_input_grad[-2:]))
+
+
+def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Composite:
+    """Under fp16 autocast, the table that is read and the tapes are fp16. The backward pass adds into `table.grad`."""
+    call = Call(weights, wants_half(weights.table.device), rays, bricks, marching, jitter)
+    inputs = (weights.table, weights.density_network, weights.color_network, rays.origins, rays.directions)
+    needed = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    return Composite._make(_Trace.apply(call, *inputs)) if needed else call.forward(recording=False)
+
+
+def _moved(kernels: Kernels, lesson: Lesson) -> Rays:
+    rays, poses, camera = lesson.rays, lesson.poses, lesson.terms.camera
+    if not poses:
+        return rays
+    require_shape((len(poses.turn), 3), turn=poses.turn, move=poses.move)
+    require_shape((max(len(rays), len(camera)), 3), origins=rays.origins, directions=rays.directions)
+    origins, directions = (rays.origins.new_empty(len(rays), 3) for _ in range(2))
+    kernels.launch(
+        "move_rays", len(rays), len(camera), camera, poses, rays.origins, rays.directions, origins, directions
+    )
+    return Rays(origins, directions, rays.near, rays.far)
+
+
+def backpropagate(
+    weights: FieldWeights, bricks: Bricks, marching: Marching, lesson: Lesson
+) -> tuple[Composite, PixelLoss]:
+    """With a loss scale, which is a tensor, it is in half precision."""
+    half, (shaded, evaluated) = isinstance(lesson.scale, Tensor), lesson.expected
+    call = Call(weights, half, _moved(_kernels(weights, half), lesson), bricks, marching, lesson.jitter)
+    structure, loss = scoring(call.directions, lesson.terms, lesson.scale)
+    # On a card the rays in flight advance together, so too little room could drop them all. With nothing to go by,
+    # each is expected to cross the cube. Each ray's last wave may be nearly empty.
+    evaluated = evaluated or min(call.count, MAX_TEAMS) * math.ceil(2 / marching.step)
+    call.march(max(HEADROOM * max(evaluated, EVALUATED_FOR_EACH_SHADED * shaded) // TEAM, MIN_ROOM) + call.count)
+    call.resample(max(HEADROOM * shaded, MIN_ROOM))
+    call.shade(recording=True)
+    values, surface = ray_values(call.shades, call.count), call.shades.new_empty(call.count)
+    grad_shades, damping = torch.empty_like(call.shades), marching.damping_distance
+    call.launch("blend_and_score", call.count, call.shaded, values, surface, structure, damping, grad_shades)
+    grads = [it.grad for it in (weights.table, weights.density_network, weights.color_network)]
+    grad_points = call.field_backward(grad_shades, grads, needs_points=lesson.poses is not None)
+    if lesson.poses:
+        camera, (turn, move) = lesson.terms.camera, lesson.poses
+        inputs = call.course, *call.shaded[:2], grad_points, camera, lesson.rays.directions
+        call.launch("ray_gradient", len(camera), *inputs, move.grad, turn.grad)
+    return Composite._make((*values, surface, call.counts[SHADED], call.counts[EVALUATED])), loss
+
+
+def dense_corners(weights: FieldWeights, half: bool, threshold: Tensor, step: float, wanted: Tensor) -> Tensor:
+    """It is in fp32 whatever `half` is, which only names the program that a run has loaded anyway."""
+    side, corners = len(wanted), wanted.new_empty(wanted.shape, dtype=torch.int64)
+    require_shape((side,) * 3, wanted=wanted)
+    require_shape((), threshold=threshold)
+    arguments = _structure(weights), weights.table, threshold, step, side, wanted, corners.view(torch.uint8)
+    _kernels(weights, half).launch("dense_corners", 8 * side**3, *arguments)
+    return corners
