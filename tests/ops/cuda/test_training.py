@@ -1,6 +1,7 @@
 """Training and rendering through the CUDA back end."""
 
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -126,6 +127,17 @@ def test_of_users_fields_only_a_grid_fields_mlps_run_in_half_precision(train, mo
     around_each_step(monkeypatch, watched)
     train(TINY | {"max_steps": 2}, field=own(nerfcli.read_config(TINY).field))
     assert products.dtypes == {dtype}
+
+
+def test_a_step_makes_few_launches_and_a_round_waits_for_the_card_once(tiny_config):
+    results = json.loads(run_python("scripts/gpu_counts.py", "--json", "--config", str(tiny_config), "--steps", "257"))
+    assert set(results) == {"object", "unbounded", "corrected"}
+    for name, counts in results.items():
+        assert 11 < counts["launches"] <= (30 if name == "corrected" else 20)
+        assert (counts["read_backs"], counts["table_passes"]) == (1 / trainer.MAX_STEPS_IN_A_ROUND, 1)
+        assert 0.8 < counts["density_ratio"] <= 1.2
+        assert counts["in_a_round"]["launches"]["dense_corners"] == 1
+    assert results["corrected"]["in_a_round"]["launches"]["ray_gradient"] == trainer.MAX_STEPS_IN_A_ROUND
 
 
 @pytest.mark.gpu
