@@ -170,7 +170,8 @@ class Trainer:
         self._use_levels(self.config.field.num_levels)
         if self.config.train.refine_poses:
             poses, given = self.pipeline.cameras.poses, self.pipeline.frame.cameras_to_field(self.capture.cameras).poses
-            poses.copy_(with_held_out_following(given.double(), poses.cpu().double(), self.stepper.corrections.trained))
+            trained = self.stepper.corrections.trained.cpu()
+            poses.copy_(with_held_out_following(given.double(), poses.cpu().double(), trained))
         self.pipeline.rebuild_occupancy()
         self.pruning.require_something()
         self.stepper.optimizer.release()
