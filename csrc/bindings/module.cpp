@@ -5,6 +5,7 @@
 #include "processor.h"
 
 namespace nerf {
+void bind_threads(nb::module_& module);
 void bind_pixels(nb::module_& module);
 void bind_splats(nb::module_& module);  // in splats.cpp, which is compiled apart
 void bind_occupancy(nb::module_& module);
@@ -27,10 +28,6 @@ void check_encoding(const Grid& grid, size_t coordinates, size_t features) {
 }
 
 void bind_arguments(nb::module_& module) {
-    nb::class_<Threads>(module, "Threads").def("__init__", [](Threads* self, uintptr_t parallel_for, int count) {
-        require(parallel_for && count >= 1 && count <= 4096, "there must be a pool of 1 to 4096 threads");
-        new (self) Threads{reinterpret_cast<Threads::ParallelFor>(parallel_for), count};
-    });
     nb::class_<Tape>(module, "Tape").def(nb::init<>());
     nb::class_<GridArguments>(module, "Grid")
         .def(nb::init<decltype(GridArguments::levels), decltype(GridArguments::table), int, float, bool>(),
@@ -175,6 +172,7 @@ void bind_fused(nb::module_& module) {
 
 NB_MODULE(NERFCLI_MODULE, module) {
     module.def("processor_features", &processor_features);
+    bind_threads(module);
     bind_arguments(module);
     bind_stages(module);
     bind_fused(module);

@@ -151,7 +151,7 @@ void fill_sky(const Threads& threads, const SkyLevel& level, float* means, unsig
         threads.run_in_parts(side, 1 + 4 * ITEMS_IN_A_TASK / side, [&](int64_t first, int64_t end) {
             for (int y = int(first); y < end; ++y)
                 for (int x = 0; x < side; ++x) task(y, x);
-        });
+        }, "fill_sky");
     };
     const int half = level.coarse_side();
     const std::unique_ptr<float[]> kept(level.side > 1 ? new float[4 * half * half] : nullptr);

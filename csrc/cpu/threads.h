@@ -27,31 +27,38 @@ struct Threads {
 
     ParallelFor parallel_for;
     int count;
+    // If there is one, this thread does all the work, and calls it before each task and, with -1, after the last.
+    void (*stopwatch)(const char* region, int64_t task) = nullptr;
 
     // Threads take tasks as they come free, so a task's result must not depend on which thread has it.
     template <class Task>
-    void run(int64_t tasks, const Task& task) const {
+    void run(int64_t tasks, const Task& task, const char* region = __builtin_FUNCTION()) const {
         std::atomic<int64_t> next{0};
         std::atomic<bool> out_of_memory{false};
         auto work = [&] {
             const FlushDenormals flushing;
             try {
-                for (int64_t taken; (taken = next++) < tasks;) task(taken);
+                for (int64_t taken; (taken = next++) < tasks;) {
+                    if (stopwatch) stopwatch(region, taken);
+                    task(taken);
+                }
+                if (stopwatch) stopwatch(region, -1);
             } catch (const std::bad_alloc&) {
                 out_of_memory = true;
             }
         };
         const Body body = [](int64_t, int64_t, void* context) { (*static_cast<decltype(work)*>(context))(); };
+        const int64_t workers = stopwatch ? 1 : std::min<int64_t>(tasks, count);
         // If the pool fails, this thread does what is left.
-        if (std::min<int64_t>(tasks, count) <= 1 || parallel_for(0, std::min<int64_t>(tasks, count), 1, body, &work))
-            work();
+        if (workers <= 1 || parallel_for(0, workers, 1, body, &work)) work();
         if (out_of_memory) throw std::bad_alloc();
     }
 
     // Calls `task(first, end)` for each part of `size` items.
     template <class Task>
-    void run_in_parts(int64_t items, int64_t size, const Task& task) const {
-        run((items + size - 1) / size, [&](int64_t part) { task(part * size, std::min(items, (part + 1) * size)); });
+    void run_in_parts(int64_t items, int64_t size, const Task& task, const char* region = __builtin_FUNCTION()) const {
+        const auto part = [&](int64_t number) { task(number * size, std::min(items, (number + 1) * size)); };
+        run((items + size - 1) / size, part, region);
     }
 };
 
