@@ -5,7 +5,7 @@
 namespace nerf {
 namespace {
 
-constexpr int CHUNKS_FOR_A_THREAD = 8, RAYS_IN_A_RENDERED_CHUNK = 1024;
+constexpr int CHUNKS_FOR_A_THREAD = 4, RAYS_IN_A_RENDERED_CHUNK = 1024;
 
 // Chunks get smaller towards the end, so that the threads finish together.
 int64_t first_ray(int64_t chunk, int64_t chunks, int64_t rays) {
@@ -114,7 +114,7 @@ Blend resample(const Packet& packet, const Packet::Ray& ray, const Marching& mar
 
 SampleCounts trace(const Threads& threads, const Field& field, const Marching& marching, const Shading& shading,
                    const RayValues<float>& out, float* surface, Tape* tape) {
-    int64_t chunks = threads.count * CHUNKS_FOR_A_THREAD;
+    int64_t chunks = (threads.count + 1) * CHUNKS_FOR_A_THREAD;
     if (tape) {
         tape->chunks.resize(chunks);
         tape->rays = marching.count;

@@ -88,13 +88,23 @@ private:
     }
 };
 
-void add_level_gradient(const Field& field, Tape& tape, int level, float* grad_table) {
+// A level's part of a block is too short for the processor to notice that it is read in order.
+SHARED void prefetch(const float* values, int count) {
+    for (int at = 0; at < count; at += 16) __builtin_prefetch(values + at);
+}
+
+using Wave = std::vector<Chunk*>;
+
+void add_level_gradient(const Field& field, const Wave& wave, int level, float* grad_table) {
     with_level_dim(field.grid, [&](auto c) {
         LevelScatter<3, c()> scatter(field.grid, level, grad_table);
-        for (Chunk& chunk : tape.chunks)
-            for (int block = 0; block < chunk.block_count(); ++block)
-                scatter.add(chunk.points(block), chunk.count_in(block),
-                            chunk.features(block) + level * c() * BLOCK);
+        for (Chunk* chunk : wave)
+            for (int block = 0; block < chunk->block_count(); ++block) {
+                const float* gradients = chunk->features(block) + level * c() * BLOCK;
+                prefetch(gradients, c() * BLOCK);
+                if (block + 1 < chunk->block_count()) prefetch(chunk->points(block + 1), 3 * BLOCK);
+                scatter.add(chunk->points(block), chunk->count_in(block), gradients);
+            }
     });
 }
 
@@ -112,22 +122,31 @@ void trace_backward(const Threads& threads, const Field& field, const Marching& 
                     Tape& tape, const Teacher& teacher, const TraceGradients& out) {
     for (float* grad_rays : {out.origins, out.directions})
         if (grad_rays) std::fill_n(grad_rays, 3 * marching.count, 0.f);
-    threads.run(tape.chunks.size(), [&](int64_t number) {
-        Chunk& chunk = tape.chunks[number];
-        if (chunk.samples.empty()) return;
+    // A thread owns a level, so no two add to one row, and the sums repeat. Where that would leave threads idle, a third
+    // of the chunks wait, and go back through the MLPs while the others' gradients are added to the table.
+    const int levels = out.table ? field.grid.level_count : 0;
+    Wave early, late;
+    for (size_t number = 0; number < tape.chunks.size(); ++number)
+        if (Chunk& chunk = tape.chunks[number]; !chunk.samples.empty())
+            (levels && levels < 2 * threads.count && number % 3 == 2 ? late : early).push_back(&chunk);
+    const auto differentiate = [&](Chunk& chunk) {
         chunk.grad_weights.resize(field.weight_count());
         std::fill(chunk.grad_weights.begin(), chunk.grad_weights.end(), 0.f);
         thread_local Window window;
         window.slide(field, marching, damping_distance, teacher, chunk, out);
-    });
-    // A thread owns a level, so no two add to one row, and the sums repeat. The slowest levels go first.
-    const int levels = out.table ? field.grid.level_count : 0;
-    threads.run(levels + 1, [&](int64_t task) {
-        if (task < levels)
-            add_level_gradient(field, tape, levels - 1 - int(task), out.table);
-        else
-            add_weight_gradients(field, tape, out);
-    });
+    };
+    // The slowest levels go first, and then the `others`.
+    const auto scatter = [&](const Wave& wave, size_t others, const auto& other) {
+        threads.run(levels + others, [&](int64_t task) {
+            if (task < levels)
+                add_level_gradient(field, wave, levels - 1 - int(task), out.table);
+            else
+                other(task - levels);
+        }, "scatter");
+    };
+    threads.run(early.size(), [&](int64_t task) { differentiate(*early[task]); });
+    if (!late.empty()) scatter(early, late.size(), [&](int64_t task) { differentiate(*late[task]); });
+    scatter(late.empty() ? early : late, 1, [&](int64_t) { add_weight_gradients(field, tape, out); });
 }
 
 }  // namespace nerf

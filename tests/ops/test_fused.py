@@ -142,6 +142,22 @@ def test_backward_adds_into_the_tables_own_gradient_and_can_be_repeated(toleranc
     assert_near(table.grad, 2 * once, 1e-5)
 
 
+@pytest.mark.parametrize("count", [2, 8])
+def test_many_threads_give_the_gradients_of_one_and_repeat_them_bit_for_bit(count):
+    def gradients(threads):
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        try:
+            result, inputs = render(field_of(), "native")
+            return self_check.values_and_gradients(result, inputs, slice(4))
+        finally:
+            torch.set_num_threads(before)
+
+    for alone, first, second in zip(gradients(1), gradients(count), gradients(count), strict=True):
+        assert_near(first, alone, 1e-4)
+        assert torch.equal(first, second)
+
+
 def test_second_order_gradients_are_refused():
     result, inputs = render(field_of(), "native")
     with pytest.raises(RuntimeError, match="second-order"):
