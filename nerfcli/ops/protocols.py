@@ -1,6 +1,7 @@
 """What a back end offers, and what it asks of a field. The reference back end specifies each op."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeGuard
 
@@ -46,6 +47,7 @@ class Tuning:
     steps_at_once: int = 1 << 26  # along all the rays that the stages render together
     half: bool = False  # whether a GridField runs under fp16 autocast
     bfloat16: bool = False  # whether the fused kernel rounds the operands of the MLPs' products
+    fused_parts: int = 1  # how many parts the fused op takes as one, since it keeps less of each sample
 
 
 class Backend(PixelOps, Protocol):
@@ -80,6 +82,8 @@ class Backend(PixelOps, Protocol):
     ) -> None: ...
     def half_copy(self, table: Tensor) -> Tensor | None: ...
     def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None: ...
+    def queued(self) -> AbstractContextManager[None]: ...
+    def flush(self) -> None: ...
 
 
 class FusingBackend(Backend, Protocol):

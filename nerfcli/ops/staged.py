@@ -1,6 +1,7 @@
 """The reference back end: rendering in stages, each in plain torch. The other back ends replace what they can."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -97,6 +98,13 @@ class StagedBackend:
             plain = slot.values.dtype == torch.float32 and slot.values.is_contiguous()
             own = step._replace(rate=step.rate * slot.rate)
             (self.adam_step if plain else reference.adam_step)(*slot[:4], own, slot.half)
+
+    def queued(self) -> AbstractContextManager[None]:
+        """Inside it, the work of `backpropagate` and `optimize` may wait for its end or for `flush`."""
+        return nullcontext()
+
+    def flush(self) -> None:
+        """Call this inside `queued` before anything else reads what those ops write."""
 
     @torch.no_grad()
     def density(self, field: Field, points: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """One step: render a batch, differentiate the objective, and move the weights."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,6 +55,11 @@ class Stepper:
             optimizer.add("turn", self.corrections.turn, TURN_RATE)
             optimizer.add("move", self.corrections.move, MOVE_RATE)
 
+    def queued(self) -> AbstractContextManager[None]:
+        """Wrap a round's steps in this. Their kernels can wait, unless the user's code or other ranks take part."""
+        standard = self.pipeline.renderer.is_fused(self.pipeline.field) and not self.objective.own
+        return self.ops.queued() if standard and self.ranks.count == 1 else nullcontext()
+
     def step(
         self, parts: list[Batch], marching: Marching, fraction: float, measure: bool, expected: tuple[int, int]
     ) -> list[Outcome]:
@@ -89,6 +95,7 @@ class Stepper:
 
     @torch.no_grad()
     def _measured(self, batch: Batch, traced: Composite, marching: Marching, fraction: float) -> dict[str, Tensor]:
+        self.ops.flush()
         return self.objective.built_in_values(self._seen_by_terms(batch, batch.rays, traced, marching, fraction))
 
     def _through_autograd(

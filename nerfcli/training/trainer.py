@@ -191,11 +191,13 @@ class Trainer:
         self._use_levels(stage.active_levels)
         damping = (train.near_damping or 0) * self.camera_distance
         marching = final._replace(step=final.step * stage.step_factor, damping_distance=damping)
-        parts = math.ceil(stage.batch_samples / self.ranks.count / self.pipeline.renderer.ops.tuning.samples_in_a_part)
+        tuning, fused = self.pipeline.renderer.ops.tuning, self.pipeline.renderer.is_fused(self.pipeline.field)
+        at_once = tuning.samples_in_a_part * (tuning.fused_parts if fused else 1)
+        parts = math.ceil(stage.batch_samples / self.ranks.count / at_once)
         drawn, results = self.batcher.draw(math.ceil(rays / parts), steps * parts), []
         expected = stage.batch_samples // (self.ranks.count * parts), math.ceil(self.evaluated_per_ray * rays / parts)
         batches = drawn.batches
-        with torch.enable_grad():
+        with torch.enable_grad(), self.stepper.queued():
             for first in range(0, len(batches), parts):
                 last, batch = first + parts == len(batches), batches[first : first + parts]
                 results += self.stepper.step(batch, marching, self._fraction(), measure=last, expected=expected)

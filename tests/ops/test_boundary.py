@@ -162,8 +162,10 @@ def test_a_backward_pass_with_the_tape_of_other_rays_is_refused():
     whole, part = Call(field, rays, bricks, marching, jitter), Call(field, rays[:2], bricks, marching, jitter[:2])
     whole.forward(recording=True)
     part.tape = whole.tape
+    teacher = part.module.given_gradients(2, torch.ones(2, 3).numpy(), None, None, None)
+    networks = [torch.zeros_like(it).numpy() for it in (field.density_network, field.color_network)]
     with pytest.raises(ValueError, match="another call"):
-        part.backward(part.module.given_gradients(2, torch.ones(2, 3).numpy(), None, None, None), needs_rays=False)
+        part.backward(teacher, [None, *networks, None, None])
 
 
 def read_only(array):

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import nerfcli
 from nerfcli.checkpoint import read_header
 from nerfcli.config import FieldConfig
 from nerfcli.ops import staged
+from nerfcli.ops.backends import backend_for
+from nerfcli.training import step
 from nerfcli.training.optimizer import SparseAdam
 
 
@@ -192,10 +195,22 @@ def test_a_large_batch_goes_through_in_parts_whose_gradients_add_up_to_the_whole
     monkeypatch.setattr(SparseAdam, "step", lambda self, *_: gradients.append(self.gradients()[-1].clone()))
     settings = {"batch_samples": batch, "coarse_to_fine": False}
     for parts in (1, 4):
-        monkeypatch.setattr(staged, "CPU_THREAD", replace(staged.CPU_THREAD, samples_in_a_part=batch // parts))
+        at_once = -(-batch // (parts * backend_for(torch.empty(0), "auto").tuning.fused_parts))
+        monkeypatch.setattr(staged, "CPU_THREAD", replace(staged.CPU_THREAD, samples_in_a_part=at_once))
         train(
             {"max_steps": 1, "train": settings, "checkpoint": {"previews": 0}}, out=tmp_path / str(parts), losses=count
         )
     whole, summed = gradients
     assert rays[1:] == pytest.approx([rays[0] / 4] * 4, rel=0.02)
     assert (summed - whole).norm() < 0.1 * whole.norm()  # the two draw different pixels
+
+
+def test_steps_that_wait_in_a_queue_give_the_weights_of_steps_that_do_not(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(step, "STEPS_BEFORE_REFINING_POSES", 4)
+    changes = {"max_steps": 24, "train": {"appearance": True, "refine_poses": True}, "checkpoint": {"previews": 0}}
+    losses = []
+    queued = train(changes, on_progress=lambda _, progress: losses.append(progress.losses)).state_dict()
+    monkeypatch.setattr(step.Stepper, "queued", lambda _: nullcontext())
+    plain = train(changes, out=tmp_path / "plain", on_progress=lambda _, progress: losses.append(progress.losses))
+    assert all(torch.equal(value, queued[name]) for name, value in plain.state_dict().items())
+    assert losses[: len(losses) // 2] == losses[len(losses) // 2 :]

@@ -1,16 +1,18 @@
 """The C++ kernels. Ops that cost little beside a user's own MLPs are left to their twins."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops.cpu import fused, modules, occupancy, stages, step
+from nerfcli.ops.cpu import fused, modules, occupancy, queue, stages, step
 from nerfcli.ops.cpu.modules import instruction_sets, using
 from nerfcli.ops.cpu.pixels import CpuPixels
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
-from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
+from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
 
 __all__ = ["CpuBackend", "instruction_sets", "using"]
 
@@ -19,13 +21,21 @@ class CpuBackend(CpuPixels, StagedBackend):
     name, fuses = "native", True
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
     score, backpropagate = staticmethod(step.score), staticmethod(step.backpropagate)
+    queued, flush = staticmethod(queue.queued), staticmethod(queue.flush)
     adam_step, half_copy = staticmethod(stages.adam_step), staticmethod(stages.half_copy)
     wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
     why_unavailable, describe = staticmethod(modules.why_unavailable), staticmethod(modules.chosen)
 
     @property
     def tuning(self) -> Tuning:
-        return replace(super().tuning, samples_in_a_round=3 << 18, bfloat16=self.describe().endswith("bf16"))
+        bfloat16 = self.describe().endswith("bf16")
+        return replace(super().tuning, samples_in_a_round=3 << 18, fused_parts=3, bfloat16=bfloat16)
+
+    def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
+        if scaling or not all(it.dtype == torch.float32 and it.is_contiguous() for slot in slots for it in slot[:4]):
+            queue.flush()
+            return super().optimize(slots, step, scaling)
+        return stages.adam_steps(slots, step)
 
     def dense_corners(
         self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, wanted: Tensor

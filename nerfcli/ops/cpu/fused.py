@@ -1,6 +1,8 @@
 """The standard field's fused ops. Their twin is the composition of the stages, in ops/staged.py."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.cpu.modules import kernels, threads
-from nerfcli.ops.cpu.stages import half_bits, native_grid, native_marching, read, written
+from nerfcli.ops.cpu.stages import Arrays, half_bits, native_grid, native_marching, read, written
 from nerfcli.ops.encoding import SECOND_ORDER
 from nerfcli.ops.memory import table_zeros_like
 from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
@@ -17,12 +19,12 @@ from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
 _spare_tapes: dict[ModuleType, list[Any]] = defaultdict(list)
 
 
-def native_field(module: ModuleType, weights: FieldWeights) -> Any:
+def field_maker(module: ModuleType, weights: FieldWeights) -> Callable[[], Any]:
+    """A native field holds a copy of the networks, as they are when it is made."""
     density, color = read(weights.density_network, weights.color_network)
     grid = native_grid(module, weights.table, weights.layout)
-    return module.Field(
-        grid, density, weights.density_widths, color, weights.color_widths, half_bits(weights.half_table)
-    )
+    halves = half_bits(weights.half_table)
+    return partial(module.Field, grid, density, weights.density_widths, color, weights.color_widths, halves)
 
 
 class Call:
@@ -30,41 +32,39 @@ class Call:
 
     def __init__(self, weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> None:
         self.module, self.weights, self.rays, self.marching = kernels(), weights, rays, marching
-        self.arguments = (
-            threads(self.module),
-            native_field(self.module, weights),
-            native_marching(self.module, rays, bricks, marching, jitter),
-        )
+        self.threads, self._make_field = threads(self.module), field_maker(self.module, weights)
+        self._native_marching = native_marching(self.module, rays, bricks, marching, jitter)
         self.tape: Any = None
 
-    def forward(self, recording: bool, shading: bool = True) -> Composite:
-        """Without `shading` the colours are zeros, for a teacher to fill in during the backward pass."""
+    @cached_property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.threads, self._make_field(), self._native_marching
+
+    def forward(self, recording: bool) -> Composite:
+        count, empty = len(self.rays), self.rays.origins.new_empty
+        outputs = (empty(count, 3), empty(count), empty(count), empty(count), empty(count))
+        return Composite(*outputs, *self.trace(recording, written(*outputs)))
+
+    def trace(self, recording: bool, outputs: Arrays) -> tuple[int, int]:
+        """Fills the arrays of a Composite, and returns its counts. Without the colour's, nothing is shaded yet."""
         if recording:
             spare = _spare_tapes[self.module]
             self.tape = spare.pop() if spare else self.module.Tape()
-        count, empty = len(self.rays), self.rays.origins.new_empty
-        color = empty(count, 3) if shading else self.rays.origins.new_zeros(count, 3)
-        outputs = (empty(count), empty(count), empty(count), empty(count))
         settings = (self.marching.stop_transmittance, self.marching.shaded_samples, self.tape)
-        shaded, evaluated = self.module.trace(
-            *self.arguments, *settings, *written(color if shading else None, *outputs)
-        )
-        return Composite(color, *outputs, shaded, evaluated)
+        return self.module.trace(*self.arguments, *settings, *outputs)
 
-    def backward(self, teacher: Any, needs_rays: bool) -> list[Tensor | None]:
-        if self.tape is None:  # a retained graph's second backward pass
-            self.forward(recording=True)
+    def table_gradient(self) -> Tensor | None:
         table = self.weights.table
         if table.requires_grad and table.grad is None:
             table.grad = table_zeros_like(table)
-        gradients: list[Tensor | None] = [
-            *map(torch.zeros_like, (self.weights.density_network, self.weights.color_network)),
-            *(self.rays.origins.new_empty(len(self.rays), 3) if needs_rays else None for _ in range(2)),
-        ]
-        outputs = written(table.grad if table.requires_grad else None, *gradients)
-        self.module.trace_backward(*self.arguments, self.marching.damping_distance, self.tape, teacher, *outputs)
+        return table.grad if table.requires_grad else None
+
+    def backward(self, teacher: Any, gradients: Arrays) -> None:
+        """Adds to the table's and the two networks' gradients, and fills those of the origins and the directions."""
+        if self.tape is None:  # a retained graph's second backward pass
+            self.forward(recording=True)
+        self.module.trace_backward(*self.arguments, self.marching.damping_distance, self.tape, teacher, *gradients)
         _spare_tapes[self.module], self.tape = [self.tape], None
-        return gradients
 
 
 class _Trace(torch.autograd.Function):
@@ -79,8 +79,14 @@ class _Trace(torch.autograd.Function):
     def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(SECOND_ORDER)
-        teacher = ctx.call.module.given_gradients(len(ctx.call.rays), *read(*grad_outputs[:4]))
-        return None, None, *ctx.call.backward(teacher, needs_rays=any(ctx.needs_input_grad[-2:]))
+        call, needs_rays = ctx.call, any(ctx.needs_input_grad[-2:])
+        gradients = [
+            *map(torch.zeros_like, (call.weights.density_network, call.weights.color_network)),
+            *(call.rays.origins.new_empty(len(call.rays), 3) if needs_rays else None for _ in range(2)),
+        ]
+        teacher = call.module.given_gradients(len(call.rays), *read(*grad_outputs[:4]))
+        call.backward(teacher, written(call.table_gradient(), *gradients))
+        return None, None, *gradients
 
 
 def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Composite:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nerfcli.ops.cpu.fused import native_field
+from nerfcli.ops.cpu.fused import field_maker
 from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.ops.cpu.stages import read, written
 from nerfcli.ops.reference.occupancy import brick_edges
@@ -19,7 +19,7 @@ def wanted_bricks(support: Tensor, side: int, clearance: Tensor | None) -> Tenso
 def dense_corners(weights: FieldWeights, density: float, wanted: Tensor) -> tuple[Tensor, Tensor]:
     module, corners = kernels(), wanted.new_empty(wanted.shape, dtype=torch.int64)
     arrays = *read(wanted), *written(corners)
-    probed = module.dense_corners(threads(module), native_field(module, weights), density, *arrays)
+    probed = module.dense_corners(threads(module), field_maker(module, weights)(), density, *arrays)
     return corners, corners.new_tensor(probed)
 
 

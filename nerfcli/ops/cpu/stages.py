@@ -1,5 +1,7 @@
 """The native ops that serve any field."""
 
+from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -9,18 +11,21 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.cpu.modules import kernels, threads
+from nerfcli.ops.cpu.queue import launch
 from nerfcli.ops.encoding import encode_with
 from nerfcli.ops.grid_layout import GridLayout, packed_levels
 from nerfcli.ops.memory import table_zeros
-from nerfcli.ops.structures import AdamStep, Bricks, Marching, Samples
+from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Marching, Samples
+
+Arrays = Sequence[np.ndarray | None]
 
 
-def read(*tensors: Tensor | None) -> list[np.ndarray | None]:
+def read(*tensors: Tensor | None) -> Arrays:
     """Inputs as arrays, which reach a kernel several times sooner than tensors do."""
     return [None if tensor is None else tensor.contiguous().numpy(force=True) for tensor in tensors]
 
 
-def written(*tensors: Tensor | None) -> list[np.ndarray | None]:
+def written(*tensors: Tensor | None) -> Arrays:
     """Outputs as arrays. They are never copied, so a kernel refuses one that is not contiguous."""
     return [None if tensor is None else tensor.numpy(force=True) for tensor in tensors]
 
@@ -83,3 +88,11 @@ def adam_step(
     for tensor, updated in zip(tensors, dense, strict=True):
         if updated is not tensor:
             tensor.detach().copy_(updated)
+
+
+def adam_steps(slots: Sequence[AdamSlot], step: AdamStep) -> None:
+    """For contiguous slots of floats."""
+    module, (rate, *constants) = kernels(), step
+    for slot in slots:
+        arguments = *written(*slot[:4]), rate * slot.rate, *constants, half_bits(slot.half)
+        launch(partial(module.adam_step, threads(module), *arguments))
