@@ -5,7 +5,7 @@
 #pragma once
 #include "kernel.cuh"
 
-constexpr int TEAM = 8;
+constexpr int TEAM = 4;  // more would evaluate more samples behind each surface
 
 #if defined(__CUDACC__) || defined(WHOLE_WARPS)
 constexpr unsigned WHOLE_WARP = 0xffffffffu;

@@ -37,6 +37,9 @@ struct alignas(16) Shade {
     float color[3], log_density;
 };
 
+static_assert(sizeof(Wave) == 48 && sizeof(Path) == 16 && sizeof(Sample) == 32 && sizeof(Shade) == 16,
+              "nerfcli/ops/cuda/fused.py allocates these");
+
 // The rays, and how they are marched.
 struct Course {
     int rays;

@@ -25,15 +25,15 @@ from nerfcli.ops.grid_layout import packed_levels
 from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching, PixelLoss
 
 # As in csrc/cuda. The sizes of structures are in words of four bytes.
-TEAM, STRIP, GEOMETRY = 8, 8, 16
-WAVE_WORDS, PATH_WORDS, SAMPLE_WORDS, SHADE_WORDS = 20, 4, 8, 4
+TEAM, STRIP, GEOMETRY = 4, 8, 16
+WAVE_WORDS, PATH_WORDS, SAMPLE_WORDS, SHADE_WORDS = 12, 4, 8, 4
 WAVES, EVALUATED, SHADED, KEPT = range(1, 5)  # places in `struct Counts`
 
-MAX_TEAMS = 1 << 14  # more threads than any card holds at once, given the kernel's registers
+MAX_TEAMS = 1 << 14  # about as many threads as a large card holds at once, given the kernel's registers
 SLICES = 512  # of the samples, for the MLPs' gradients
 HEADROOM, MIN_ROOM = 2, 1 << 16  # of a step's buffers, over what it expects
 EVALUATED_FOR_EACH_SHADED = 16  # what a step expects at least, since a probe can bring much space back
-WAVES_FOR_A_RAY, MAX_FIRST_WAVES = 32, 1 << 22  # what `trace` tries first
+WAVES_FOR_A_RAY, MAX_FIRST_WAVES = 64, 1 << 23  # what `trace` tries first
 
 
 def program_for(level_dim: int, density_widths: tuple[int, ...], color_widths: tuple[int, ...], half: bool) -> Program:

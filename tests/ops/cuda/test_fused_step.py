@@ -16,6 +16,9 @@ DEVICES = [pytest.param("cpu", id="host"), pytest.param("cuda", marks=pytest.mar
 def device(request):
     if request.param == "cpu":
         request.getfixturevalue("host")
+        # Torch then fills new memory with NaN, so that a read of what no kernel has written shows.
+        torch.use_deterministic_algorithms(True)
+        request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     return torch.empty(0, device=request.param).device
 
 
