@@ -27,6 +27,7 @@ from nerfcli import checkpoint  # noqa: E402
 from nerfcli.data.synthetic import write_scene  # noqa: E402
 from nerfcli.evaluation.scoring import compare, warm_up  # noqa: E402
 from nerfcli.evaluation.selection import select_views  # noqa: E402
+from nerfcli.ops import comparison  # noqa: E402
 from nerfcli.ops.backends import backend_for, choose  # noqa: E402
 from nerfcli.ops.cuda import trial  # noqa: E402
 
@@ -47,8 +48,10 @@ racecheck adds little, since it sees only shared memory."""
 def measure(data: Path, device_name: str, backend: str, seconds: float, views: int) -> dict[str, Any]:
     """Train for a budget and score the test views. The kernels are compiled before the budget starts."""
     device, config = choose(device_name, backend).device, nerfcli.read_config({"max_seconds": seconds})
+    ops = backend_for(torch.empty(0, device=device), backend)
+    comparison.everything(ops, device, config.field.level_dim)
     if (device.type, backend) == ("cuda", "native"):
-        failure = trial.failure(backend_for(torch.empty(0, device=device), backend), device)
+        failure = trial.failure(ops, device)
         require(failure is None, f"Nothing was measured, because {failure}.")
     rounds = []
     with tempfile.TemporaryDirectory() as run:

@@ -104,9 +104,15 @@ def test_a_step_refuses_each_tensor_that_is_a_row_short(host):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("half", [False, True])
 @pytest.mark.parametrize(
-    "shape", [SHAPE, (2, (32, 64, 16), (32, 64, 64, 16)), (1, (16, 16), (32, 48, 16)), (8, (48, 256, 16), (32, 32, 16))]
+    ("shape", "half"),
+    [
+        (SHAPE, False),
+        (SHAPE, True),
+        ((2, (32, 64, 16), (32, 64, 64, 16)), True),
+        ((1, (16, 16), (32, 48, 16)), True),
+        ((8, (48, 256, 16), (32, 32, 16)), False),
+    ],
 )
 def test_on_a_card_every_shape_of_field_agrees_with_its_twin(shape, half):
     assert fused.check(torch.device("cuda", 0), *shape, half).agrees
