@@ -10,6 +10,7 @@ import torch
 from nerfcli.config import RenderConfig
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cpu
+from nerfcli.ops.cpu import modules
 from nerfcli.rendering import self_check
 from nerfcli.rendering.renderer import VolumeRenderer
 from tests.ops.cuda.host import on_the_host
@@ -156,6 +157,17 @@ def test_many_threads_give_the_gradients_of_one_and_repeat_them_bit_for_bit(coun
     for alone, first, second in zip(gradients(1), gradients(count), gradients(count), strict=True):
         assert_near(first, alone, 1e-4)
         assert torch.equal(first, second)
+
+
+def test_the_stopwatch_notes_each_task_and_the_end_of_a_timed_region_alone():
+    module = modules.kernels()
+    pool = module.Threads(modules._parallel_for(), 3)
+    pool.idle(1)
+    pool.timed().idle(2)
+    _, tasks, times = zip(*module.take_laps(), strict=True)
+    assert tasks == (0, 1, 2, -1) * 2
+    assert list(times) == sorted(times)
+    assert not module.take_laps()
 
 
 def test_second_order_gradients_are_refused():
