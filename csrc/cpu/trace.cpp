@@ -7,10 +7,11 @@ namespace {
 
 constexpr int CHUNKS_FOR_A_THREAD = 4, RAYS_IN_A_RENDERED_CHUNK = 1024;
 
-// Chunks get smaller towards the end, so that the threads finish together.
-int64_t first_ray(int64_t chunk, int64_t chunks, int64_t rays) {
+// Chunks get smaller towards the end, so that the threads finish together. They go from the last ray to the first,
+// since a step's last rays are probes, which cost too little to even anything out.
+int64_t end_ray(int64_t chunk, int64_t chunks, int64_t rays) {
     const double left = double(chunks - chunk) / double(chunks);
-    return rays - int64_t(double(rays) * left * left);
+    return int64_t(double(rays) * left * left);
 }
 
 // Gathers samples until there is a block of them. If there are `ray_colors`, it shades the block and adds to those.
@@ -124,8 +125,7 @@ SampleCounts trace(const Threads& threads, const Field& field, const Marching& m
     }
     std::atomic<int64_t> shaded{0}, evaluated{0};
     threads.run(chunks, [&](int64_t chunk) {
-        const int64_t first = first_ray(chunk, chunks, marching.count),
-                      end = first_ray(chunk + 1, chunks, marching.count);
+        const int64_t first = end_ray(chunk + 1, chunks, marching.count), end = end_ray(chunk, chunks, marching.count);
         thread_local Packet threads_packet;
         thread_local Chunk unrecorded;
         Packet& packet = threads_packet;

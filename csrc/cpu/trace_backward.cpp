@@ -122,13 +122,13 @@ void trace_backward(const Threads& threads, const Field& field, const Marching& 
                     Tape& tape, const Teacher& teacher, const TraceGradients& out) {
     for (float* grad_rays : {out.origins, out.directions})
         if (grad_rays) std::fill_n(grad_rays, 3 * marching.count, 0.f);
-    // A thread owns a level, so no two add to one row, and the sums repeat. Where that would leave threads idle, a third
+    // A thread owns a level, so no two add to one row, and the sums repeat. Where that would leave threads idle, half
     // of the chunks wait, and go back through the MLPs while the others' gradients are added to the table.
     const int levels = out.table ? field.grid.level_count : 0;
     Wave early, late;
     for (size_t number = 0; number < tape.chunks.size(); ++number)
         if (Chunk& chunk = tape.chunks[number]; !chunk.samples.empty())
-            (levels && levels < 2 * threads.count && number % 3 == 2 ? late : early).push_back(&chunk);
+            (levels && levels < 2 * threads.count && number % 2 ? late : early).push_back(&chunk);
     const auto differentiate = [&](Chunk& chunk) {
         chunk.grad_weights.resize(field.weight_count());
         std::fill(chunk.grad_weights.begin(), chunk.grad_weights.end(), 0.f);

@@ -93,6 +93,7 @@ def adam_step(
 def adam_steps(slots: Sequence[AdamSlot], step: AdamStep) -> None:
     """For contiguous slots of floats."""
     module, (rate, *constants) = kernels(), step
+    pool = threads(module)
     for slot in slots:
         arguments = *written(*slot[:4]), rate * slot.rate, *constants, half_bits(slot.half)
-        launch(partial(module.adam_step, threads(module), *arguments))
+        launch(partial(module.adam_step, pool, *arguments))
