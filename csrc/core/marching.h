@@ -44,7 +44,8 @@ SHARED void lowest_corner(int brick, int bit, int side, float cell_size, float* 
 struct Lattice {
     float origin[3], direction[3];
     float start, stride, enter, leave, inverse_reach;
-    float steps_in_brick;  // at least this many steps cross a brick
+    float steps_in_brick, steps_in_inner_brick;  // at least this many steps cross a brick: anywhere, and in the box
+    float inner_first, inner_last;               // the steps between these are in the box
     int first, end;
     bool contracted;
 
@@ -81,6 +82,9 @@ struct Lattice {
         const float count = ceilf(clamp((furthest - start) / stride, 0.f, 16.f / step));
         // In the contracted cube a ray bends, and can move three times as fast as its step suggests.
         steps_in_brick = clamp(2.f / (bricks.side * step * (contracted ? 3.f : max_norm(direction))), 0.f, 1e6f);
+        steps_in_inner_brick = contracted && radius < 1.002f ? 2.9f * steps_in_brick / max_norm(direction) : 0.f;
+        inner_first = (enter - start) / stride;
+        inner_last = (leave - start) / stride;
         first = 0;
         end = int(count);
         if (!contracted) {
@@ -101,6 +105,12 @@ struct Lattice {
         const Real stretch = 1.f / most(1.f - magnitude(even - inner) * inverse_reach, splat<Real>(1e-6f));
         length *= stretch * stretch;
         return inner + (even - inner) * stretch;
+    }
+
+    // How many steps after this one are sure to be empty.
+    SHARED int empty_steps(int step, float empty_bricks) const {
+        const float inner = least(empty_bricks * steps_in_inner_brick, inner_last - float(step));
+        return int(most(empty_bricks * steps_in_brick, float(step) >= inner_first ? inner : 0.f));
     }
 
     // The point in the cube.

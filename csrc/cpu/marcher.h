@@ -38,7 +38,10 @@ public:
         : lattice(marching.lattice(ray)), untested(lattice.first), found(0) {}
 
     SHARED bool has_next(const Bricks& bricks) {
-        while (is_searching()) test(bricks);
+        while (is_searching()) {
+            locate(bricks);
+            test(bricks);
+        }
         return found;
     }
 
@@ -56,24 +59,31 @@ public:
         return {tested + lane, distances[lane], lengths[lane], {points[0][lane], points[1][lane], points[2][lane]}};
     }
 
-    // Only while it `is_searching`.
-    SHARED void test(const Bricks& bricks) {
+    // Finds the cells of the next steps, for `test`. Only while it `is_searching`.
+    SHARED void locate(const Bricks& bricks) {
         Floats length, point[3];
         const Floats distance = lattice.distance(lane_numbers() + float(untested), length);
         lattice.point(distance, point);
         store(distances, distance);
         store(lengths, length);
         for (int axis = 0; axis < 3; ++axis) store(points[axis], point[axis]);
-        const Words cells = bricks.cell(point);
-        found = load_bits(bricks.bits, cells) & ((1u << least(lattice.end - untested, LANES)) - 1);
+        store(cells, bricks.cell(point));
+    }
+
+    SHARED void test(const Bricks& bricks) {
+        unsigned occupied = 0;
+        UNROLL
+        for (int lane = LANES - 1; lane >= 0; --lane) occupied = 2 * occupied + bricks.occupied(cells[lane]);
+        found = occupied & ((1u << least(lattice.end - untested, LANES)) - 1);
         tested = untested;
-        untested += LANES + int(bricks.empty_bricks(cells[LANES - 1]) * lattice.steps_in_brick);
+        untested += LANES + lattice.empty_steps(tested + LANES - 1, bricks.empty_bricks(cells[LANES - 1]));
     }
 
 private:
     int tested, untested;
     unsigned found;  // a bit for each occupied step from `tested` on
     alignas(4 * LANES) float distances[LANES], lengths[LANES], points[3][LANES];  // of those steps
+    alignas(4 * LANES) unsigned cells[LANES];
 };
 
 struct PackedSamples {

@@ -19,11 +19,13 @@ int keep_unfinished(Packet::Ray** rays, int count, const Bricks& bricks) {
     Marcher* searching[Packet::RAYS];
     int left = 0;
     for (int at = 0; at < count; ++at) left += (searching[left] = &rays[at]->marcher)->is_searching();
-    while (const int before = std::exchange(left, 0))
+    while (const int before = std::exchange(left, 0)) {
+        for (int at = 0; at < before; ++at) searching[at]->locate(bricks);
         for (int at = 0; at < before; ++at) {
             searching[at]->test(bricks);
             left += (searching[left] = searching[at])->is_searching();
         }
+    }
     int kept = 0;
     for (int at = 0; at < count; ++at) kept += (rays[kept] = rays[at])->marcher.has_next(bricks);
     return kept;

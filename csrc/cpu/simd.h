@@ -107,22 +107,6 @@ SHARED unsigned sign_bits(Words signs) {
 #endif
 }
 
-// For each lane, that bit of a little-endian array of bits. Gather instructions are slow on many processors, and so
-// is moving lanes in and out of a register, which the compiler would do if the array were not hidden from it.
-SHARED unsigned load_bits(const void* bits, Words numbers) {
-    alignas(64) unsigned words[LANES];
-    store(words, numbers >> 5);
-    asm("" : "+m"(words));
-    UNROLL
-    for (int lane = 0; lane < LANES; ++lane) {
-        unsigned word = load<unsigned>(static_cast<const unsigned*>(bits) + words[lane]);
-        asm("" : "+r"(word));
-        static_cast<volatile unsigned*>(words)[lane] = word;
-    }
-    asm("" : "+m"(words));
-    return sign_bits(load<Words>(words) << (~numbers & 31u));
-}
-
 // `rows` is a multiple of LANES, and `columns` of 4.
 inline void transpose(const float* from, int from_stride, int rows, int columns, float* to, int to_stride) {
     constexpr auto ALL = std::make_integer_sequence<int, LANES>();
