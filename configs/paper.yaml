@@ -6,6 +6,7 @@ field:
   base_resolution: 16
   finest_resolution: 2048
   log2_hashmap_size: 19
+  gridtype: hash
   density_width: 64
   color_width: 64
   color_layers: 2

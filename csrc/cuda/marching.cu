@@ -22,7 +22,7 @@ KERNEL march(Index count, const float* origins, const float* directions, const f
         lattice.point(distance, point);
         const unsigned cell = bricks.cell(point);
         if (!bricks.occupied(cell)) {
-            number += most(1, int(bricks.empty_bricks(cell) * lattice.steps_in_brick));
+            number += most(1, lattice.empty_steps(number, bricks.empty_bricks(cell)));
             continue;
         }
         if (offsets) {

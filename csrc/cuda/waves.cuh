@@ -137,7 +137,7 @@ private:
     SHARED int skip(const Bricks& bricks, int step) const {
         if (step >= lattice.end) return 1;
         const unsigned cell = bricks.cell(sample_at(lattice, float(step)).point);
-        return bricks.occupied(cell) ? 0 : most(1, int(bricks.empty_bricks(cell) * lattice.steps_in_brick));
+        return bricks.occupied(cell) ? 0 : most(1, lattice.empty_steps(step, bricks.empty_bricks(cell)));
     }
 };
 

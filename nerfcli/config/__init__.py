@@ -16,6 +16,8 @@ Weight = Annotated[float, Between(0, 1000)]
 Rate = Annotated[float, Between(0, 1e6)]
 Width = Annotated[int, Between(16, 256, multiple_of=16)]
 
+STOP_TRANSMITTANCE = 2e-3  # where no plan has chosen one
+
 
 def unit_direction(direction: Vector, name: str) -> Vector:
     x, y, z = map(float, direction)
@@ -108,8 +110,8 @@ class RenderConfig(Section):
     """Cells along a side of the grid that skips empty space."""
     occupancy_threshold: Share = 0.02
     """A cell is empty if one step's optical depth is below this at all its corners."""
-    stop_transmittance: Annotated[float, Between(1e-6, 0.5)] = 2e-3
-    """A ray ends when less than this share of its light gets through."""
+    stop_transmittance: Annotated[float, Between(1e-6, 0.5)] | None = None
+    """A ray ends when less than this share of its light gets through: 0.002 for an object, and otherwise 0.02."""
     shaded_samples: Annotated[int, Between(0, 1024)] | None = None
     """The most samples of a ray that get a colour; faint ones merge into their neighbours. 0 shades all."""
     background: Share | None = None

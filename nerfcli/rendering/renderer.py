@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nerfcli.config import RenderConfig
+from nerfcli.config import STOP_TRANSMITTANCE, RenderConfig
 from nerfcli.fields.grid_field import GridField, fusable_weights
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.backends import backend_for, half_precision
@@ -26,7 +26,8 @@ class VolumeRenderer(nn.Module):
         self.backend = backend
         self.resolution = self.config.occupancy_resolution or 128
         shaded = 32 if self.config.shaded_samples is None else self.config.shaded_samples
-        self.marching = Marching(2 / (self.config.steps or 512), contracted, self.config.stop_transmittance, shaded)
+        stop = self.config.stop_transmittance or STOP_TRANSMITTANCE
+        self.marching = Marching(2 / (self.config.steps or 512), contracted, stop, shaded)
         self.occupancy = Occupancy()
         # Saved, because training raises it from 0: a young field would otherwise be pruned away on loading.
         self.register_buffer("threshold", torch.tensor(self.config.occupancy_threshold))

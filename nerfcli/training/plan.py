@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from nerfcli.config import Config, Section
+from nerfcli.config import STOP_TRANSMITTANCE, Config, Section
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
 from nerfcli.geometry.frame import SceneFrame
@@ -15,24 +15,47 @@ from nerfcli.scene.surface import room_around
 # Sound captures measure up to 0.09 and 0.5: lighting that depends on the view, and corners that are found imprecisely.
 MAX_EXPOSURE_ERROR, MAX_POSE_ERROR = 0.1, 1.0
 
-# Gradients fade within so many times a typical camera's distance to its nearest surface.
-DAMPED_REACH, DAMPED_REACH_IN_A_ROOM = 1.5, 0.45
-# Silhouettes make all of these needless.
-AGAINST_FOG = {
-    "distortion_weight": 0.005,
-    "surface_weight": 0.006,
-    "clearance_weight": 0.01,
-    "flatness_weight": 0.08,
-    "robust": True,
-}
+
+class Pressure(NamedTuple):
+    """What a kind of scene needs against fog."""
+
+    distortion_weight: float = 0.005
+    surface_weight: float = 0.006
+    clearance_weight: float = 0.01
+    flatness_weight: float = 0.08
+    robust: bool = True
+
+
+WITH_SILHOUETTES = Pressure(0.0, 0.0, 0.0, 0.0, robust=False)  # which make it all needless
+
+
+class Habits(NamedTuple):
+    """What suits a kind of scene. The sizes are for a minute on two cores."""
+
+    shaded_samples: int = 10
+    damped_reach: float = 1.5  # gradients fade within so many times a typical camera's distance to its nearest surface
+    pressure: Pressure = Pressure()
+
+
 # A walk sees each thing briefly and from close by. Faint beginnings of thin parts need more samples, and less pressure.
-IN_A_ROOM = {"distortion_weight": 0.001, "flatness_weight": 0.04}
+IN_A_ROOM = Habits(24, 0.45, Pressure(distortion_weight=0.001, flatness_weight=0.04))
+SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
 
 AnySection = TypeVar("AnySection", bound=Section)
 
 
 def _filled(section: AnySection, **choices: Any) -> AnySection:
     return replace(section, **{key: value for key, value in choices.items() if getattr(section, key) is None})
+
+
+def _habits(config: Config) -> Habits:
+    return IN_A_ROOM if config.scene.kind == "room" else Habits()
+
+
+def _sky_resolution(config: Config, dataset: Dataset) -> int:
+    if dataset.transparent or config.render.background is not None:
+        return 0
+    return BACKDROP_RESOLUTION if dataset.backdrop else SKY_RESOLUTION
 
 
 def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
@@ -52,8 +75,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
     def scaled(at_a_minute: float, growth: float, least: int, most: int, multiple: int) -> int:
         return min(most, max(least, round(at_a_minute * growth**size / multiple) * multiple))
 
-    is_room = config.scene.kind == "room"
-    against_fog = AGAINST_FOG | (IN_A_ROOM if is_room else {})
+    habits = _habits(config)
     # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table.
     steps = scaled(384, 1.4, 128, 1024, 32)
     return replace(
@@ -71,19 +93,16 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
             config.render,
             steps=steps if is_object else round(steps * 1.5),
             occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(192, 1.3, 64, 256, 64),
-            shaded_samples=32 if is_object else scaled(24 if is_room else 10, 1.4, 8, 32, 1),
-            sky_resolution=0
-            if dataset.transparent or config.render.background is not None
-            else 16
-            if dataset.backdrop
-            else 384,
+            stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
+            shaded_samples=32 if is_object else scaled(habits.shaded_samples, 1.4, 8, 32, 1),
+            sky_resolution=_sky_resolution(config, dataset),
             background=1.0 if dataset.transparent else 0.5,
         ),
         train=_filled(
             config.train,
             batch_samples=scaled(3 << 14 if is_object else 3 << 13, 2, tuning.min_batch, tuning.max_batch, 1024),
             matched_views=24 if dataset.has_silhouettes else scaled(96, 2, 48, 512, 8),
-            **{key: type(value)(value * (not dataset.has_silhouettes)) for key, value in against_fog.items()},
+            **(WITH_SILHOUETTES if dataset.has_silhouettes else habits.pressure)._asdict(),
         ),
     )
 
@@ -97,8 +116,7 @@ def with_evidence(config: Config, capture: Capture, dataset: Dataset, matches: M
     if (room := room_around(capture, matches, frame)) is not None:
         # Cameras on a walk pass close to real surfaces, which must not learn slowly.
         distance = frame.points_to_field(capture.cameras.poses[capture.indices("train"), :, 3]).norm(dim=1).median()
-        reach = DAMPED_REACH_IN_A_ROOM if config.scene.kind == "room" else DAMPED_REACH
-        damping = min(damping, round(reach * float(room.median() / distance.clamp(min=1e-9)), 2))
+        damping = min(damping, round(_habits(config).damped_reach * float(room.median() / distance.clamp(min=1e-9)), 2))
     return replace(
         config, train=_filled(config.train, appearance=unsteady, refine_poses=misposed, near_damping=damping)
     )

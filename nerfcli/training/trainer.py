@@ -190,7 +190,10 @@ class Trainer:
         self.batcher.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
         self._use_levels(stage.active_levels)
         damping = (train.near_damping or 0) * self.camera_distance
-        marching = final._replace(step=final.step * stage.step_factor, damping_distance=damping)
+        stop = schedule.stop_transmittance(final.stop_transmittance, self._fraction())
+        marching = final._replace(
+            step=final.step * stage.step_factor, stop_transmittance=stop, damping_distance=damping
+        )
         tuning, fused = self.pipeline.renderer.ops.tuning, self.pipeline.renderer.is_fused(self.pipeline.field)
         at_once = tuning.samples_in_a_part * (tuning.fused_parts if fused else 1)
         parts = math.ceil(stage.batch_samples / self.ranks.count / at_once)
