@@ -16,7 +16,7 @@ Weight = Annotated[float, Between(0, 1000)]
 Rate = Annotated[float, Between(0, 1e6)]
 Width = Annotated[int, Between(16, 256, multiple_of=16)]
 
-STOP_TRANSMITTANCE = 2e-3  # where no plan has chosen one
+STOP_TRANSMITTANCE, NETWORK_LEARNING_RATE = 2e-3, 5e-3  # where no plan has chosen otherwise
 
 
 def unit_direction(direction: Vector, name: str) -> Vector:
@@ -129,8 +129,9 @@ class TrainConfig(Section):
     """Shaded samples in a step, over all ranks. The number of rays follows."""
     learning_rate: Rate = 4e-2
     """Adam's peak rate for the grid's table."""
-    network_learning_rate: Rate = 5e-3
-    """Adam's peak rate for the networks, and for all of a custom field but its grid encoders."""
+    network_learning_rate: Rate | None = None
+    """Adam's peak rate for the networks, and for all of a custom field but its grid encoders: 0.005, or up to
+    0.015 in a short run of the standard field on an object."""
     coarse_to_fine: bool = True
     """Start with long steps and a small batch."""
     error_sampling: bool = True

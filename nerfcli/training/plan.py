@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from nerfcli.config import STOP_TRANSMITTANCE, Config, Section
+from nerfcli.config import NETWORK_LEARNING_RATE, STOP_TRANSMITTANCE, Config, Section
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
+from nerfcli.fields.grid_field import GridField
+from nerfcli.fields.own import OwnField
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.ops.protocols import Tuning
 from nerfcli.scene.matching import Matches
@@ -40,6 +42,7 @@ class Habits(NamedTuple):
 # A walk sees each thing briefly and from close by. Faint beginnings of thin parts need more samples, and less pressure.
 IN_A_ROOM = Habits(24, 0.45, Pressure(distortion_weight=0.001, flatness_weight=0.04))
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
+MAX_NETWORK_RATE = 0.015
 
 AnySection = TypeVar("AnySection", bound=Section)
 
@@ -52,13 +55,17 @@ def _habits(config: Config) -> Habits:
     return IN_A_ROOM if config.scene.kind == "room" else Habits()
 
 
+def _is_standard(field: OwnField) -> bool:
+    return field is None or issubclass(field if isinstance(field, type) else type(field), GridField)
+
+
 def _sky_resolution(config: Config, dataset: Dataset) -> int:
     if dataset.transparent or config.render.background is not None:
         return 0
     return BACKDROP_RESOLUTION if dataset.backdrop else SKY_RESOLUTION
 
 
-def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
+def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = None) -> Config:
     """`config`, whose scene is known, with the sizes and weights chosen."""
     is_object, speed = config.scene.kind == "object", tuning.samples_per_second
     if config.max_steps is None and config.max_seconds is None:
@@ -75,7 +82,9 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
     def scaled(at_a_minute: float, growth: float, least: int, most: int, multiple: int) -> int:
         return min(most, max(least, round(at_a_minute * growth**size / multiple) * multiple))
 
-    habits = _habits(config)
+    habits, network_rate = _habits(config), NETWORK_LEARNING_RATE
+    if is_object and _is_standard(field):  # a short run ends before the networks have settled
+        network_rate = round(min(MAX_NETWORK_RATE, max(network_rate, 0.0125 * 0.75**size)), 4)
     # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table.
     steps = scaled(384, 1.4, 128, 1024, 32)
     return replace(
@@ -92,7 +101,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
         render=_filled(
             config.render,
             steps=steps if is_object else round(steps * 1.5),
-            occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(192, 1.3, 64, 256, 64),
+            occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.4, 64, 384, 64),
             stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
             shaded_samples=32 if is_object else scaled(habits.shaded_samples, 1.4, 8, 32, 1),
             sky_resolution=_sky_resolution(config, dataset),
@@ -101,6 +110,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning) -> Config:
         train=_filled(
             config.train,
             batch_samples=scaled(3 << 14 if is_object else 3 << 13, 2, tuning.min_batch, tuning.max_batch, 1024),
+            network_learning_rate=network_rate,
             matched_views=24 if dataset.has_silhouettes else scaled(96, 2, 48, 512, 8),
             **(WITH_SILHOUETTES if dataset.has_silhouettes else habits.pressure)._asdict(),
         ),

@@ -173,7 +173,7 @@ def _with_scene(config: Config, capture: Capture, dataset: Dataset) -> Config:
 
 
 def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset) -> tuple[Pipeline, Matches]:
-    config = plan.resolve(_with_scene(config, capture, dataset), dataset, job.choice.ops.tuning)
+    config = plan.resolve(_with_scene(config, capture, dataset), dataset, job.choice.ops.tuning, job.field)
     matches = match_corners(capture, dataset, config.train.matched_views or 0)
     pipeline = _assembled(job, plan.with_evidence(config, capture, dataset, matches), capture, _catalog(capture))
     require_storable(pipeline.field)

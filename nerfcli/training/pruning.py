@@ -6,6 +6,7 @@ from nerfcli.config import Config
 from nerfcli.config.changes import flag_of, flattened
 from nerfcli.errors import NerfError
 from nerfcli.pipeline import Pipeline
+from nerfcli.training.plan import MAX_NETWORK_RATE
 from nerfcli.training.schedule import Stage
 
 PROBES_FOR_EACH_SAMPLE = 0.3
@@ -15,8 +16,8 @@ CAN_EMPTY_A_FIELD = ("train.learning_rate", "train.network_learning_rate", "rend
 
 
 def emptied(config: Config) -> NerfError:
-    own, usual = flattened(config), flattened(Config())
-    raised = [f"{flag_of(key)} from {own[key]:g}" for key in CAN_EMPTY_A_FIELD if own[key] > usual[key]]
+    own, usual = flattened(config), flattened(Config()) | {"train.network_learning_rate": MAX_NETWORK_RATE}
+    raised = [f"{flag_of(key)} from {own[key]:g}" for key in CAN_EMPTY_A_FIELD if (own[key] or 0) > usual[key]]
     otherwise = f"Check the poses with `nerfcli inspect`, or lower {' or '.join(map(flag_of, CAN_EMPTY_A_FIELD))}."
     remedy = f"Lower {', and '.join(raised)}." if raised else otherwise
     return NerfError(f"The field has become empty: nothing in it is dense enough to be seen. {remedy}")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nerfcli.config import NETWORK_LEARNING_RATE
 from nerfcli.errors import UserError
 from nerfcli.fields.grid_encoder import GridEncoder
 from nerfcli.fields.grid_field import fusable_weights
@@ -43,10 +44,11 @@ class Stepper:
         self.ops = pipeline.renderer.ops
         self.optimizer = optimizer = SparseAdam(self.ops)
         train, field = pipeline.config.train, pipeline.field
+        network_rate = NETWORK_LEARNING_RATE if train.network_learning_rate is None else train.network_learning_rate
         tables = {module.embeddings for module in field.modules() if isinstance(module, GridEncoder)}
         for name, weights in field.named_parameters("field"):
             if weights.requires_grad:
-                optimizer.add(name, weights, train.learning_rate if weights in tables else train.network_learning_rate)
+                optimizer.add(name, weights, train.learning_rate if weights in tables else network_rate)
         if not optimizer.slots:
             raise UserError("The field has no parameters to train.")
         if train.appearance:
