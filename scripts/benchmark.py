@@ -28,6 +28,8 @@ from nerfcli.ops.cpu.modules import instruction_sets
 
 LONG_YARDSTICK = ("--samples", 768, "--batch", 65536, "-DFINEST=1024", "-DLOG2_TABLE=18")
 LEGO_MARGIN_AND_AIM = {15: (2, 30), 60: (1, 32.54), 300: (0.5, 35)}
+# The flags of training and of scoring, for the captures that are not taken at their own size.
+SIZES = {"fox": (("--downscale", 4), ("--resolution", 270)), "can-reposed": (("--downscale", 2), ("--resolution", 540))}
 
 
 class Figure(NamedTuple):
@@ -47,17 +49,15 @@ class Figure(NamedTuple):
         return f"{self.name:<46}{self.value:9.3f}   {wanted}{'' if self.holds else '   MISSED'}".rstrip()
 
 
-def python(*words: object, **environment: str) -> str:
-    done = subprocess.run(
-        [sys.executable, *map(str, words)], env=os.environ | environment, capture_output=True, text=True
-    )
+def python(*words: object, interpreter: str = sys.executable, **environment: str) -> str:
+    done = subprocess.run([interpreter, *map(str, words)], env=os.environ | environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout
 
 
 def command(*words: object, **environment: str) -> dict[str, Any]:
-    return json.loads(python("-m", "nerfcli", *words, "--device", "cpu", "--json", **environment))
+    return json.loads(python("-P", "-m", "nerfcli", *words, "--device", "cpu", "--json", **environment))
 
 
 @dataclass
@@ -120,15 +120,15 @@ def reloading(bench: Bench) -> Iterator[Figure]:
 
 def wire(bench: Bench) -> Iterator[Figure]:
     python(bench.shared / "captures/wire.py", bench.folder / "wire-capture")
-    trained, scored = bench.train("wire", bench.folder / "wire-capture", "--max-seconds", 60), bench.score("wire")
+    trained, scored = bench.train("wire-60", bench.folder / "wire-capture", "--max-seconds", 60), bench.score("wire-60")
     yield Figure("PSNR", scored["psnr"], least=32, aim=38)
     yield from costs(trained, scored)
 
 
 def photographs(name: str, seconds: int, least: float, aim: float, bench: Bench) -> Iterator[Figure]:
-    training, scoring = (("--downscale", 4), ("--resolution", 270)) if name == "fox" else ((), ())
-    trained = bench.train(name, bench.shared / "data" / name, "--max-seconds", seconds, *training)
-    scored = bench.score(name, *scoring)
+    training, scoring = SIZES.get(name, ((), ()))
+    trained = bench.train(f"{name}-{seconds}", bench.shared / "data" / name, "--max-seconds", seconds, *training)
+    scored = bench.score(f"{name}-{seconds}", *scoring)
     yield Figure("PSNR", scored["psnr"], least=least, aim=aim)
     yield from costs(trained, scored)
     yield Figure("Peak memory, GiB", trained["peak_memory_bytes"] / 2**30)
@@ -168,7 +168,7 @@ ROWS = {
     "fox": partial(photographs, "fox", 120, 28.5, 32),
     "fern": partial(photographs, "fern", 300, 23, 25.3),
     "bonsai": partial(photographs, "bonsai", 300, 25, 30),
-    "can": partial(photographs, "can", 120, 23, 28),
+    "can-reposed": partial(photographs, "can-reposed", 120, 30, 35),
     **{row.__name__: row for row in (wire, reloading, threads, instructions, corrections)},
 }
 
