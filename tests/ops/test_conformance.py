@@ -211,6 +211,20 @@ def test_march_finds_exactly_the_samples_of_its_twin(backend, contracted, ended,
     assert_conforms(backend, marched, *arguments, tolerance=2e-4)
 
 
+@pytest.mark.parametrize("wall", [20, 23, 26, 30])
+def test_a_leap_through_empty_space_never_passes_a_wall_in_the_box_or_beyond_it(backend, wall):
+    away = (torch.arange(32) - wall).abs()[:, None, None].expand(32, 32, 32)
+    grid = Bricks(
+        -(away == 0).long().contiguous(), away.to(torch.uint8).contiguous(), torch.tensor([[-1.0] * 3, [1.0] * 3])
+    )
+    aims = examples.uniform(200, 3, low=-0.8, high=0.8, seed=1) + torch.tensor([1.0, 0, 0])
+    rays = Rays(examples.uniform(200, 3, low=-1.5, high=0.4), torch.nn.functional.normalize(aims))
+    arguments = rays, grid, Marching(1 / 512, True, 1e-2, 0), torch.full((200,), 0.3)
+    expected = marched(TWINS, *arguments).offsets.diff()
+    found = marched(backend, *(moved(it, backend.device) for it in arguments)).offsets.diff().cpu()
+    assert (expected > 0).sum() > 100 and (found - expected).abs().max() <= 1  # a step may lie on the wall's face
+
+
 @pytest.mark.parametrize("count", RAGGED)
 def test_march_takes_any_number_of_rays(backend, count):
     assert_conforms(backend, marched, *examples.to_march(Marching(1 / 16, False, 1e-2, 0), True, count))
