@@ -6,6 +6,9 @@ namespace nerf {
 
 constexpr int BRICK = 4;
 constexpr float ENDLESS = 3e38f;
+// How many times as fast as in the box a ray can cross the contracted cube. One that leaves the box at a grazing angle
+// has steps of nine times the length before space shrinks around it.
+constexpr float MAX_HASTE = 9.f;
 
 struct Bricks {
     const unsigned long long* bits;
@@ -80,9 +83,9 @@ struct Lattice {
         }
         start = nearest + jitter * stride;
         const float count = ceilf(clamp((furthest - start) / stride, 0.f, 16.f / step));
-        // In the contracted cube a ray bends, and can move three times as fast as its step suggests.
-        steps_in_brick = clamp(2.f / (bricks.side * step * (contracted ? 3.f : max_norm(direction))), 0.f, 1e6f);
-        steps_in_inner_brick = contracted && radius < 1.002f ? 2.9f * steps_in_brick / max_norm(direction) : 0.f;
+        const float straight = clamp(2.f / (bricks.side * step * max_norm(direction)), 0.f, 1e6f);
+        steps_in_brick = contracted ? straight / MAX_HASTE : straight;
+        steps_in_inner_brick = contracted && radius < 1.002f ? 0.98f * straight : 0.f;
         inner_first = (enter - start) / stride;
         inner_last = (leave - start) / stride;
         first = 0;

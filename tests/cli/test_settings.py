@@ -16,6 +16,7 @@ SPELLED = {
     "field.base_resolution": ("32", 32),
     "field.finest_resolution": ("32", 32),
     "field.log2_hashmap_size": ("12", 12),
+    "field.gridtype": ("hash", "hash"),
     "field.density_width": ("32", 32),
     "field.color_width": ("32", 32),
     "render.steps": ("32", 32),
