@@ -90,7 +90,7 @@ def test_only_a_render_smaller_than_training_takes_more_rays_and_at_most_8_by_8(
     assert sum(rays_cast(pipeline, 0, resolution)) == resolution**2 * rays_for_a_pixel
 
 
-@pytest.mark.parametrize(("resolution", "rays_for_a_pixel"), [(32, 1 + 4), (16, 5), (13, 8), (11, 13), (8, 21)])
+@pytest.mark.parametrize(("resolution", "rays_for_a_pixel"), [(32, 1 + 4), (16, 5), (13, 13), (11, 13), (8, 21)])
 def test_a_costly_small_render_takes_a_third_of_the_rays_and_stays_near_their_mean(
     monkeypatch, resolution, rays_for_a_pixel
 ):

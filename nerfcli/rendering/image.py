@@ -18,7 +18,7 @@ MAX_SUBPIXELS = 8
 RAYS_IN_A_TILE = 1 << 17
 CHEAP_PICTURE = 1 << 16  # rays; so few take no time worth saving
 # Fibonacci lattices (Niederreiter 1992): for each number of points, the stride of their second coordinate.
-LATTICES = {5: 2, 8: 3, 13: 5, 21: 8}
+LATTICES = {5: 2, 13: 5, 21: 8}  # an even number would lean to one side of the centre
 SUBPIXELS_FOR_A_RAY = 3.2
 
 
