@@ -34,7 +34,7 @@ def noting_sum(self, tensor, sum_=Ranks.sum_):
     own = tensor.clone()
     sum_(self, tensor)
     if tensor.ndim == 2:
-        notes.setdefault("gradient", {"own": own, "summed": tensor.clone()})
+        notes["gradient"] = {"own": own, "summed": tensor.clone()}  # the last, since the first has few rays
 
 def noting_match(capture, dataset, views, match=preparing.match_corners):
     notes.setdefault("matched", []).append(sorted(dataset.indices.tolist()))
