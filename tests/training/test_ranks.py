@@ -34,7 +34,8 @@ def noting_sum(self, tensor, sum_=Ranks.sum_):
     own = tensor.clone()
     sum_(self, tensor)
     if tensor.ndim == 2:
-        notes["gradient"] = {"own": own, "summed": tensor.clone()}  # the last, since the first has few rays
+        notes.setdefault("gradient", {"own": own, "summed": tensor.clone()})
+        notes.setdefault("norms", []).append(own.norm())
 
 def noting_match(capture, dataset, views, match=preparing.match_corners):
     notes.setdefault("matched", []).append(sorted(dataset.indices.tolist()))
@@ -103,7 +104,8 @@ def test_ranks_share_out_the_images_and_stay_identical_while_only_the_first_writ
     assert first["matched"] == [sorted(first["images"] + second["images"])] * 2  # when new, and when resumed
     assert first["sum"] == second["sum"] == 3
     own, other = first["gradient"]["own"], second["gradient"]["own"]
-    assert 0.5 < own.norm() / other.norm() < 2 and not torch.equal(own, other)
+    usual = [torch.stack(notes["norms"]).median() for notes in (first, second)]  # one step's varies fourfold by chance
+    assert 0.5 < usual[0] / usual[1] < 2 and not torch.equal(own, other)
     torch.testing.assert_close(first["gradient"]["summed"], own + other, rtol=0, atol=0)
     for start in ("new", "resumed"):
         torch.testing.assert_close(first[start], second[start], rtol=0, atol=0)
