@@ -111,7 +111,8 @@ class RenderConfig(Section):
     occupancy_threshold: Share = 0.02
     """A cell is empty if one step's optical depth is below this at all its corners."""
     stop_transmittance: Annotated[float, Between(1e-6, 0.5)] | None = None
-    """A ray ends when less than this share of its light gets through: 0.002 for an object, and otherwise 0.02."""
+    """A ray ends when less than this share of its light gets through: 0.002 for an object, and otherwise 0.02.
+    Training goes on to 0.002 at least."""
     shaded_samples: Annotated[int, Between(0, 1024)] | None = None
     """The most samples of a ray that get a colour; faint ones merge into their neighbours. 0 shades all."""
     background: Share | None = None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nerfcli.config import STOP_TRANSMITTANCE, Config
+from nerfcli.config import Config
 
 WARM_UP_STEPS = 20
 DECAYING_SHARE = 0.7  # of the budget, over which the learning rate falls
@@ -12,7 +12,6 @@ PRUNING_RAMP_STEPS = 256
 COARSE_STEPS, COARSE_SHARE = 1000, 0.3
 FIRST_STEP_FACTOR, FIRST_LEVEL_SHARE = 4, 0.6
 FIRST_BATCH_SHARE, BATCH_GROWING_SHARE = 0.25, 0.5
-HARDENING_SHARE = 0.1  # of the budget, at its end
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,6 @@ def rate_factor(step: int, fraction: float) -> float:
 def distortion_share(step: int) -> float:
     """Before the views agree on depth, the distortion loss would harden their fog into floaters."""
     return _ramp(step, 64, 320)
-
-
-def stop_transmittance(final: float, fraction: float) -> float:
-    """Rays that end early press surfaces to be opaque. That makes frames fast, but a young field's shapes wrong."""
-    return final if fraction > 1 - HARDENING_SHARE else min(final, STOP_TRANSMITTANCE)
 
 
 def stage_at(config: Config, step: int, fraction: float) -> Stage:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nerfcli.checkpoint import TrainingState
+from nerfcli.config import STOP_TRANSMITTANCE
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
 from nerfcli.errors import NerfError
@@ -190,7 +191,8 @@ class Trainer:
         self.batcher.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
         self._use_levels(stage.active_levels)
         damping = (train.near_damping or 0) * self.camera_distance
-        stop = schedule.stop_transmittance(final.stop_transmittance, self._fraction())
+        # Rays that end sooner would press a young field's surfaces to be opaque, and set its shapes wrong.
+        stop = min(final.stop_transmittance, STOP_TRANSMITTANCE)
         marching = final._replace(
             step=final.step * stage.step_factor, stop_transmittance=stop, damping_distance=damping
         )

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 from torch import nn
 
-from nerfcli.config import Config, RenderConfig, SceneConfig, TrainConfig
+from nerfcli.config import Config, SceneConfig, TrainConfig
 from nerfcli.data.dataset import Dataset
 from nerfcli.data.discovery import read_capture
 from nerfcli.ops.protocols import Tuning
-from nerfcli.training import plan, schedule
+from nerfcli.training import plan
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +28,17 @@ def test_only_the_standard_field_on_an_object_in_a_short_run_gets_faster_network
     assert planned("object", 15, train=TrainConfig(network_learning_rate=0)).train.network_learning_rate == 0
 
 
-def test_a_photographs_rays_end_early_only_late_in_training_and_a_finer_setting_holds_throughout(planned):
-    def stops(*run, **sections):
-        final = planned(*run, **sections).render.stop_transmittance
-        return [schedule.stop_transmittance(final, fraction) for fraction in (0.5, 0.95)]
+def test_a_photographs_rays_end_sooner_than_an_objects(planned):
+    assert [planned(kind, 60).render.stop_transmittance for kind in ("room", "object")] == [0.02, 0.002]
 
-    assert stops("room", 60) == [0.002, 0.02]
-    assert stops("object", 60) == [0.002, 0.002]
-    assert stops("room", 60, render=RenderConfig(stop_transmittance=1e-4)) == [1e-4, 1e-4]
+
+@pytest.mark.parametrize(("given", "trained"), [(0.02, 0.002), (1e-4, 1e-4)])
+def test_training_follows_a_ray_at_least_as_far_as_an_objects(train, given, trained):
+    stops = []
+
+    def note(step):
+        stops.append(step.marching.stop_transmittance)
+        return 0 * step.rendered.depth.sum()
+
+    pipeline = train({"max_steps": 2, "render.stop_transmittance": given}, losses={"note": note})
+    assert stops == [trained] * 2 and pipeline.renderer.marching.stop_transmittance == given
