@@ -35,15 +35,10 @@ class RaySampler(nn.Module):
     ) -> Rays:
         """Rays through the centres of a picture's pixels, or of their equal parts, row after row."""
         x, y, width, height = crop or Crop(0, 0, *resolution)
-
-        def centres(first: int, count: int, whole: int, parts: int) -> Tensor:
-            steps = torch.arange(first * parts, (first + count) * parts, device=cameras.poses.device)
-            return (steps.to(cameras.poses.dtype) + 0.5) / (whole * parts)
-
-        u, v = centres(x, width, resolution[0], subpixels[0]), centres(y, height, resolution[1], subpixels[1])
-        uv = u.new_empty(len(v), len(u), 2)
-        uv[..., 0], uv[..., 1] = u, v[:, None]
-        return self(cameras, index, uv.view(-1, 2))
+        across, down = subpixels
+        finer = Crop(x * across, y * down, width * across, height * down)
+        size = resolution[0] * across, resolution[1] * down
+        return self.within_pixels(cameras, index, size, finer, torch.full((1, 2), 0.5))
 
     def within_pixels(
         self, cameras: Cameras, index: int, resolution: tuple[int, int], crop: Crop, places: Tensor
@@ -51,8 +46,8 @@ class RaySampler(nn.Module):
         """Rays through the same places [n, 2] of each pixel, from 0 to 1 across it: pixel after pixel, in rows."""
         places = places.to(cameras.poses)
         uv = places.new_empty(crop.height, crop.width, len(places), 2)
-        uv[..., 0] = (torch.arange(crop.x, crop.x + crop.width).to(places)[:, None] + places[:, 0]) / resolution[0]
-        uv[..., 1] = (torch.arange(crop.y, crop.y + crop.height).to(places)[:, None, None] + places[:, 1]) / resolution[
-            1
-        ]
+        x = torch.arange(crop.x, crop.x + crop.width).to(places)
+        y = torch.arange(crop.y, crop.y + crop.height).to(places)
+        uv[..., 0] = (x[:, None] + places[:, 0]) / resolution[0]
+        uv[..., 1] = (y[:, None, None] + places[:, 1]) / resolution[1]
         return self(cameras, index, uv.view(-1, 2))

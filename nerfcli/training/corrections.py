@@ -25,7 +25,7 @@ def cross_matrices(vectors: Tensor) -> Tensor:
     return torch.linalg.cross(axes.expand(len(vectors), 3, 3), vectors[:, None].expand(-1, 3, 3))
 
 
-def _rotations(turns: Tensor) -> Tensor:
+def rotations_by(turns: Tensor) -> Tensor:
     """By Rodrigues' formula, since `matrix_exp` would wait for the device."""
     cross, turned = cross_matrices(turns), turns.norm(dim=1)[:, None, None] / math.pi
     rotations = turned.sinc() * cross + (turned / 2).sinc().square() / 2 * (cross @ cross)
@@ -77,7 +77,7 @@ class Corrections(nn.Module):
         common_turn = _common_turn(turn, move, spread)
         move = move - move.mean(0) - torch.linalg.cross(common_turn, spread)
         move = move - spread * (move * spread).sum() / spread.square().sum().clamp(min=1e-12)
-        poses[:, :, :3] = _rotations(turn - common_turn) @ poses[:, :, :3]
+        poses[:, :, :3] = rotations_by(turn - common_turn) @ poses[:, :, :3]
         poses[:, :, 3] += move
         cameras.poses[trained] = poses.to(cameras.poses.dtype)
         self.turn.zero_()

@@ -7,7 +7,7 @@ the given ones.
 import torch
 from torch import Tensor
 
-from nerfcli.training.corrections import cross_matrices
+from nerfcli.training.corrections import rotations_by
 
 NEIGHBOURS = 3
 VIEW_LEVER = 0.3  # cameras are neighbours if they are near, and so are the points this far ahead of them
@@ -37,8 +37,6 @@ def with_held_out_following(given: Tensor, refined: Tensor, trained: Tensor) -> 
     rotations = refined[..., :3] @ given[..., :3].mT
     turns = (rotations - rotations.mT)[:, [2, 0, 1], [1, 2, 0]] / 2
     turn, move = (_followed(it, neighbours, weights, trained) for it in (turns, refined[..., 3] - given[..., 3]))
-    poses = torch.cat(
-        [torch.linalg.matrix_exp(cross_matrices(turn)) @ given[..., :3], (given[..., 3] + move)[..., None]], -1
-    )
+    poses = torch.cat([rotations_by(turn) @ given[..., :3], (given[..., 3] + move)[..., None]], -1)
     poses[trained] = refined[trained]
     return poses
