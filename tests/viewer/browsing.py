@@ -111,11 +111,14 @@ class Tab:
         return self.page.evaluate(f"__viserMutable.nodePoseData['/handles/{face}'].position[2]")
 
     def sharp(self):
-        """The picture, once it has been rendered at the window's size."""
+        """The picture, once it has been rendered at the canvas's size. The canvas is wider until the panel comes."""
         self.page.wait_for_function("""() => {
             const picture = __viserMutable.backgroundMaterial.uniforms.colorMap.value?.image;
-            return picture?.width >= 0.7 * __viserMutable.canvas.clientWidth;
+            const { clientWidth, clientHeight } = __viserMutable.canvas;
+            const stretch = (picture?.width * clientHeight) / (picture?.height * clientWidth);
+            return picture?.width >= 0.7 * clientWidth && Math.abs(stretch - 1) < 0.02;
         }""")
+        self.page.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
         return self.scene()
 
     def drag(self, start=(40, 60), by=(120, 30)):
