@@ -20,6 +20,7 @@ train:
   batch_samples: 262144
   learning_rate: 1e-2
   network_learning_rate: 1e-2
+  table_decay: 0
   coarse_to_fine: false
   error_sampling: false
   robust: false

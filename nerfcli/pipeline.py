@@ -21,6 +21,7 @@ from nerfcli.geometry.rays import Crop, Rays
 from nerfcli.ops.reference.occupancy import is_occupied
 from nerfcli.ops.regenerable import drop_on_load
 from nerfcli.rendering import image
+from nerfcli.rendering.antialiasing import Pattern, ray_pattern
 from nerfcli.rendering.image import RAYS_IN_A_TILE, Picture
 from nerfcli.rendering.renderer import VolumeRenderer
 from nerfcli.rendering.sky import Sky
@@ -175,7 +176,7 @@ class Pipeline(nn.Module):
         if antialias:
             trained = view if isinstance(camera, int) else self.cameras
             subpixels = image.subpixels(trained, self.config.downscale or 1, view, size)
-        pattern = image.ray_pattern(subpixels, size)
+        pattern = ray_pattern(subpixels, size)
         return image.tiled(
             lambda tile: self._render_tile(view, size, tile, pattern, normals, clip, self.sky if sky else None),
             Crop(*(crop or (0, 0, *size))),
@@ -187,28 +188,24 @@ class Pipeline(nn.Module):
         view: Cameras,
         resolution: tuple[int, int],
         tile: Crop,
-        pattern: image.Pattern,
+        pattern: Pattern,
         normals: bool,
         clip: Callable[[Rays], Rays],
         sky: Sky | None,
     ) -> Picture:
-        shape, count = (tile.height, tile.width), len(pattern.places)
-        rays = clip(self.ray_sampler.within_pixels(view, 0, resolution, tile, pattern.places))
-        jitter = pattern.jitter.to(rays.origins).repeat(tile.height * tile.width, 1) if count > 1 else None
+        rays = clip(self.ray_sampler.within_pixels(view, 0, resolution, pattern.needed_for(tile), pattern.places))
+        count = len(pattern.places)
+        jitter = pattern.jitter.to(rays.origins).view(-1).repeat(len(rays) // count).view(-1, 2) if count > 1 else None
         seen = self.render_rays(rays, jitter)
-        color, opacity = seen.color.view(*shape, -1), seen.opacity.view(*shape, count)
-        if count > 1:
-            weights = pattern.weights.to(color)
-            color, opacity = (color.view(*shape, count, 3) * weights[:, None]).sum(2), (opacity * weights).sum(2)
-        rays, surface, opacity = rays[::count], seen.surface[::count], opacity.view(shape)
-        if sky is None:
-            color = color.add_(1 - opacity[..., None], alpha=self.background)
-        else:
-            color = color.addcmul_(1 - opacity[..., None], sky(rays.directions).view_as(color))
-        picture = Picture(color, opacity, surface.reshape(shape) * self.frame.scale)
+        color, opacity = pattern.mean(seen.color, tile), pattern.mean(seen.opacity[:, None], tile)
+        origins, directions, surface = (
+            pattern.centres(values, tile) for values in (rays.origins, rays.directions, seen.surface)
+        )
+        color = color.add_((1 - opacity) * (self.background if sky is None else sky(directions))).clamp_(0, 1)
+        picture = Picture(color, opacity[..., 0], surface * self.frame.scale)
         if normals:
             hit = surface > 0
-            found = self.normals(rays.origins[hit] + surface[hit, None] * rays.directions[hit])
+            found = self.normals(origins[hit] + surface[hit, None] * directions[hit])
             picture.normals = torch.zeros_like(color)
-            picture.normals[hit.view(shape)] = self.frame.directions_to_capture(found).to(color)
+            picture.normals[hit] = self.frame.directions_to_capture(found).to(color)
         return picture

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from nerfcli import Crop, Rays, UserError, limits
-from nerfcli.rendering import image
+from nerfcli.rendering import antialiasing, image
 from tests.analytic import DISTANCE, FOV_DEGREES, Formula, ball, cameras, fog, pipeline_of
 
 ACROSS = math.tan(math.radians(FOV_DEGREES / 2))
@@ -90,14 +90,16 @@ def test_only_a_render_smaller_than_training_takes_more_rays_and_at_most_8_by_8(
     assert sum(rays_cast(pipeline, 0, resolution)) == resolution**2 * rays_for_a_pixel
 
 
-@pytest.mark.parametrize(("resolution", "rays_for_a_pixel"), [(32, 1 + 4), (16, 5), (13, 13), (11, 13), (8, 21)])
+@pytest.mark.parametrize(
+    ("resolution", "rays_for_a_pixel", "margin"), [(32, 1 + 4, 0), (16, 5, 1), (13, 13, 1), (11, 13, 1), (8, 21, 1)]
+)
 def test_a_costly_small_render_takes_a_third_of_the_rays_and_stays_near_their_mean(
-    monkeypatch, resolution, rays_for_a_pixel
+    monkeypatch, resolution, rays_for_a_pixel, margin
 ):
     pipeline = pipeline_of(OFF_CENTRE, size=(64, 64))
     mean, aliased = pipeline.render(0, resolution), pipeline.render(0, resolution, antialias=False)
-    monkeypatch.setattr(image, "CHEAP_PICTURE", 0)
-    assert sum(rays_cast(pipeline, 0, resolution)) == resolution**2 * rays_for_a_pixel
+    monkeypatch.setattr(antialiasing, "CHEAP_PICTURE", 0)
+    assert sum(rays_cast(pipeline, 0, resolution)) == (resolution + 2 * margin) ** 2 * rays_for_a_pixel
     whole, part = (pipeline.render(0, resolution, crop) for crop in (None, Crop(2, 3, 5, 4)))
     at_random = (aliased.color - mean.color).square().mean() / rays_for_a_pixel
     assert (whole.color - mean.color).square().mean() < at_random

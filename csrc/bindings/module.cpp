@@ -96,17 +96,17 @@ void bind_stages(nb::module_& module) {
     module.def(
         "adam_step",
         [](const Threads& threads, const Flat& values, const Flat& gradient, const Flat& mean, const Flat& square,
-           float rate, float mean_decay, float square_decay, float square_scale, float epsilon,
+           float rate, float mean_decay, float square_decay, float square_scale, float epsilon, float shrink,
            const optional<Array<Half, -1, -1>>& halves) {
             require(!halves || (halves->size() == values.size() && values.size() % 8 == 0),
                     "a half copy must have its table's size, which is a multiple of 8");
             for (const Flat* other : {&gradient, &mean, &square})
                 require(other->size() == values.size(), "Adam's arrays differ in size");
-            adam_step(threads, {rate, mean_decay, square_decay, square_scale, epsilon}, values.data(), gradient.data(),
-                      mean.data(), square.data(), halves ? halves->data() : nullptr, values.size());
+            adam_step(threads, {rate, mean_decay, square_decay, square_scale, epsilon, shrink}, values.data(),
+                      gradient.data(), mean.data(), square.data(), halves ? halves->data() : nullptr, values.size());
         },
         exact("threads"), exact("values"), exact("gradient"), exact("mean"), exact("square"), nb::arg("rate"),
-        nb::arg("mean_decay"), nb::arg("square_decay"), nb::arg("square_scale"), nb::arg("epsilon"),
+        nb::arg("mean_decay"), nb::arg("square_decay"), nb::arg("square_scale"), nb::arg("epsilon"), nb::arg("shrink"),
         exact_or_none("halves"), Unlocked());
 }
 

@@ -27,17 +27,18 @@ struct TileErrors {
 
 struct PatchErrors {
     static constexpr int COUNT = 3, SQUARE = 4, SUMS = 5;  // after the three channels
+    static constexpr float MAX_ERROR = 0.1f;
 
     const float *uv, *grad_colors, *weights;
 
-    // The Huber loss's gradient is the clipped error, times the pixel's weight.
+    // The colour's gradient is the error, times the pixel's weight.
     template <class Add>
     SHARED void note(long long pixel, float* sums, Add add) const {
         if (!(weights[pixel] > 0.f)) return;
         sums += SUMS * patch_at(uv[2 * pixel], uv[2 * pixel + 1]);
         float square = 0.f;
         for (int channel = 0; channel < 3; ++channel) {
-            const float error = grad_colors[3 * pixel + channel] / weights[pixel];
+            const float error = clamp(grad_colors[3 * pixel + channel] / weights[pixel], -MAX_ERROR, MAX_ERROR);
             add(sums + channel, error);
             square += error * error;
         }

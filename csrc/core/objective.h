@@ -5,7 +5,7 @@
 
 namespace nerf {
 
-constexpr float HUBER_KNEE = 0.1f, SILHOUETTE_WEIGHT = 0.01f, MIN_OPACITY = 1e-8f;
+constexpr float HUBER_KNEE = 0.5f, SILHOUETTE_WEIGHT = 0.01f, MIN_OPACITY = 1e-8f;
 constexpr float SKY_WEIGHT = 5e-4f, FLAT_KNEE = 0.03f, FAINT = 1e-2f;
 
 // What a ray rendered, or the loss's gradient against that.

@@ -1,5 +1,6 @@
 // The sparse Adam step for several parameters at once, four entries to a thread. It is a step's one pass over the
-// table: it unscales, updates, clears the gradient and writes the fp16 copy. Entries that no sample touched cost one read.
+// table: it unscales, updates, clears the gradient and writes the fp16 copy. Entries that no sample touched cost one
+// read, except in the few steps that shrink them all.
 #include "adam.h"
 #include "half.cuh"
 #include "kernel.cuh"
@@ -17,6 +18,7 @@ struct AdamSlot {
     Aligned* square;
     float rate;
     AlignedHalf* half;
+    float shrink;
 };
 
 struct AdamSlots {
@@ -49,9 +51,9 @@ SHARED void update(const AdamSlot& slot, Index first, const AdamStep& step, floa
     bool touched = false;
     UNROLL
     for (int at = 0; at < COUNT; ++at) touched |= gradient.values[at] != 0.f;
-    if (!touched) return;
+    if (!touched && !step.shrink) return;
     Floats{}.put(slot.gradient + first);
-    if (skipped) return;
+    if (skipped) gradient = Floats{};
     Floats value = Floats::at(slot.values + first), mean = Floats::at(slot.mean + first);
     Floats square = Floats::at(slot.square + first);
     UNROLL
@@ -74,6 +76,7 @@ KERNEL adam_step(Index count, AdamSlots slots, AdamStep step, const float* verdi
     const AdamSlot slot = slots.of(thread);
     const Index first = (thread - slot.first_thread) * ENTRIES;
     step.rate *= slot.rate;
+    step.shrink *= slot.shrink;
     if (first + ENTRIES <= slot.entries) return update<ENTRIES>(slot, first, step, factor, skipped);
     for (Index at = first; at < slot.entries; ++at) update<1>(slot, at, step, factor, skipped);
 }

@@ -50,7 +50,7 @@ UPGRADES = [
         # Format 1 kept the gains with the optimiser's state alone, from where resuming still takes them.
         tensors={"log_gain": lambda header, _: torch.zeros(len(header.catalog.names), 3)},
     ),
-    Upgrade(settings={"field.gridtype": "hash"}),  # from format 2 to 3
+    Upgrade(settings={"field.gridtype": "hash", "train.table_decay": 0.0}),  # from format 2 to 3
 ]
 
 

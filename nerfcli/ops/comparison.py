@@ -6,6 +6,7 @@ The op runs on the given device and its twin on the CPU, both on the small seede
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -137,16 +138,17 @@ def pixel_loss(score: Op, device: torch.device) -> Agreement:
 
 
 def optimize(op: Op, device: torch.device) -> Agreement:
-    """Three steps of two parameters: plain, with a loss scale, and with an overflow."""
+    """Steps of two parameters: plain, with a loss scale and with an overflow, each with and without shrinking."""
 
     def outputs(either: Op, place: torch.device) -> list[Tensor]:
         scale, found = torch.full((), 4.0, device=place), []
-        for last, scaling in ((1, None), *((it, Scaling(scale, 4.0, 1.0, 64.0)) for it in (1, math.inf))):
+        scaled = Scaling(scale, 4.0, 1.0, 64.0)
+        for (last, scaling), shrink in product(((1, None), (1, scaled), (math.inf, scaled)), (0.0, 0.25)):
             table, other = (moved(examples.to_step(*shape), place) for shape in ((301, 3), (10,)))
             other[1][-1], half = last, table[0].half()
             either(
-                [AdamSlot._make((*table, 1.0, half, False)), AdamSlot._make((*other, 0.3, None, True))],
-                examples.ADAM,
+                [AdamSlot._make((*table, 1.0, half, False, 0.5)), AdamSlot._make((*other, 0.3, None, True, 0.0))],
+                examples.ADAM._replace(shrink=shrink),
                 scaling,
             )
             found += [it for values, grad, *moments in (table, other) for it in (values, grad != 0, *moments)]

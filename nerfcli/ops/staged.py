@@ -96,8 +96,7 @@ class StagedBackend:
             unscale_([slot.gradient for slot in slots], scaling)
         for slot in slots:
             plain = slot.values.dtype == torch.float32 and slot.values.is_contiguous()
-            own = step._replace(rate=step.rate * slot.rate)
-            (self.adam_step if plain else reference.adam_step)(*slot[:4], own, slot.half)
+            (self.adam_step if plain else reference.adam_step)(*slot[:4], slot.own(step), slot.half)
 
     def queued(self) -> AbstractContextManager[None]:
         """Inside it, the work of `backpropagate` and `optimize` may wait for its end or for `flush`."""

@@ -129,6 +129,7 @@ class AdamStep(NamedTuple):
     square_decay: float
     square_scale: float
     epsilon: float
+    shrink: float = 0.0  # the share that every entry loses first, whether or not it has a gradient
 
 
 class AdamSlot(NamedTuple):
@@ -141,6 +142,10 @@ class AdamSlot(NamedTuple):
     rate: float  # multiplies the step's
     half: Tensor | None = None  # a `half_copy` of the values, to be kept equal to them
     shows_overflow: bool = True  # False if any overflow of this gradient also shows in another's
+    shrink: float = 0.0  # multiplies the step's
+
+    def own(self, step: AdamStep) -> AdamStep:
+        return step._replace(rate=step.rate * self.rate, shrink=step.shrink * self.shrink)
 
 
 class Scaling(NamedTuple):

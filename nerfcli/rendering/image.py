@@ -1,10 +1,9 @@
-"""A picture's size, crop, antialiasing and tiles."""
+"""A picture's size, crop, subpixels and tiles."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from nerfcli import limits
@@ -16,10 +15,6 @@ Size = tuple[int, int]
 Resolution = tuple[int, int | None]  # without a height, the aspect ratio is kept
 MAX_SUBPIXELS = 8
 RAYS_IN_A_TILE = 1 << 17
-CHEAP_PICTURE = 1 << 16  # rays; so few take no time worth saving
-# Fibonacci lattices (Niederreiter 1992): for each number of points, the stride of their second coordinate.
-LATTICES = {5: 2, 13: 5, 21: 8}  # an even number would lean to one side of the centre
-SUBPIXELS_FOR_A_RAY = 3.2
 
 
 @dataclass
@@ -64,32 +59,6 @@ def subpixels(trained: Cameras, downscale: float, view: Cameras, size: Size) -> 
         for axis in range(2)
     )
     return across, down
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """The rays of every pixel. The first goes through its centre, and gives its depth."""
-
-    places: Tensor  # [n, 2], from 0 to 1 across the pixel
-    jitter: Tensor  # [n, 2], as the renderer takes it
-    weights: Tensor  # [n]
-
-
-def ray_pattern(subpixels: Size, size: Size) -> Pattern:
-    """A ray for each subpixel or, in a picture where that is costly, about a third as many on a lattice.
-
-    No two of a lattice's rays share a row, a column or their steps' offset, so they average better than a grid's.
-    """
-    area = math.prod(subpixels)
-    if area < min(LATTICES) or area * math.prod(size) <= CHEAP_PICTURE:
-        parts = torch.cartesian_prod(*((torch.arange(count) + 0.5) / count for count in subpixels))
-        if area == 1:
-            return Pattern(parts, parts, torch.ones(1))
-        places = torch.cat([torch.full((1, 2), 0.5), parts])
-        return Pattern(places, torch.full_like(places, 0.5), (torch.arange(area + 1) > 0) / area)
-    count = min(count for count in LATTICES if count * SUBPIXELS_FOR_A_RAY >= area)
-    places = (torch.arange(count)[:, None] * torch.tensor([1, LATTICES[count]]) / count + 0.5) % 1
-    return Pattern(places, places[torch.arange(count) * LATTICES[count] % count], torch.full((count,), 1 / count))
 
 
 def tiled(render_tile: Callable[[Crop], Picture], crop: Crop, rays_in_a_pixel: int) -> Picture:

@@ -34,5 +34,5 @@ class Trust:
         bias[slots], error[slots], patches[slots], frames[slots] = 0, error.median(), 1, 1
 
     def report(self, drawn: Drawn, grad_color: Tensor, weight: Tensor) -> None:
-        """Takes the pixels' errors [G, n, 3], clipped so that no few decide, and multiplied by `weight` [G, n]."""
+        """Takes the pixels' errors [G, n, 3], multiplied by `weight` [G, n]."""
         self._ops.update_trust(self.state, drawn, grad_color, weight, self._stride, RULE)

@@ -19,6 +19,7 @@ class _Slot:
     rate: float
     mean: Tensor
     square: Tensor
+    shrinks: bool
     half: Tensor | None = None
     copied_version: int = -1
 
@@ -30,9 +31,9 @@ class SparseAdam:
         self.ops = ops
         self.slots: dict[str, _Slot] = {}
 
-    def add(self, name: str, parameter: Tensor, rate: float) -> None:
+    def add(self, name: str, parameter: Tensor, rate: float, shrinks: bool = False) -> None:
         parameter.grad = table_zeros_like(parameter)
-        self.slots[name] = _Slot(parameter, rate, table_zeros_like(parameter), table_zeros_like(parameter))
+        self.slots[name] = _Slot(parameter, rate, table_zeros_like(parameter), table_zeros_like(parameter), shrinks)
 
     def gradients(self) -> list[Tensor]:
         return [slot.parameter.grad for slot in self.slots.values() if slot.parameter.grad is not None]
@@ -44,14 +45,26 @@ class SparseAdam:
             slot.half, slot.copied_version = self.ops.half_copy(table.detach()), table._version
         return slot.half if slot else None
 
-    def step(self, number: int, rate_factor: float, scaling: Scaling | None = None, safe: Tensor | None = None) -> None:
-        """`number` counts from 1. The gradient of the parameter `safe` need not be searched for an overflow."""
+    def step(
+        self,
+        number: int,
+        rate_factor: float,
+        scaling: Scaling | None = None,
+        safe: Tensor | None = None,
+        shrink: float = 0.0,
+    ) -> None:
+        """`number` counts from 1. The gradient of the parameter `safe` need not be searched for an overflow.
+
+        Each parameter that `shrinks` loses that share of itself: decoupled weight decay (Loshchilov and Hutter 2019).
+        """
         rate, square_scale = rate_factor / (1 - MEAN_DECAY**number), 1 / (1 - SQUARE_DECAY**number)
         slots = [
-            AdamSlot(it.parameter.detach(), gradient, it.mean, it.square, it.rate, it.half, it.parameter is not safe)
-            for it, gradient in zip(self.slots.values(), self.gradients(), strict=True)
+            AdamSlot(
+                it.parameter.detach(), grad, it.mean, it.square, it.rate, it.half, it.parameter is not safe, it.shrinks
+            )
+            for it, grad in zip(self.slots.values(), self.gradients(), strict=True)
         ]
-        self.ops.optimize(slots, AdamStep(rate, MEAN_DECAY, SQUARE_DECAY, square_scale, EPSILON), scaling)
+        self.ops.optimize(slots, AdamStep(rate, MEAN_DECAY, SQUARE_DECAY, square_scale, EPSILON, shrink), scaling)
 
     def release(self) -> None:
         for slot in self.slots.values():

@@ -83,7 +83,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
         return min(most, max(least, round(at_a_minute * growth**size / multiple) * multiple))
 
     habits, network_rate = _habits(config), NETWORK_LEARNING_RATE
-    if is_object and _is_standard(field):  # a short run ends before the networks have settled
+    if _is_standard(field):  # a short run ends before the networks have settled
         network_rate = round(min(MAX_NETWORK_RATE, max(network_rate, 0.0125 * 0.75**size)), 4)
     # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table.
     steps = scaled(384, 1.4, 128, 1024, 32)

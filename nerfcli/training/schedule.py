@@ -6,6 +6,8 @@ from nerfcli.config import Config
 
 WARM_UP_STEPS = 20
 DECAYING_SHARE = 0.7  # of the budget, over which the learning rate falls
+STEPS_BETWEEN_SHRINKS = 16  # since a shrink visits the whole table, and not only what was touched
+MAX_SHRINK_IN_A_STEP = 0.002  # faster, and the table forgets more than a step's samples teach it
 UNPRUNED_STEPS = 256  # thin parts take this long to show, and never come back once they are pruned
 PRUNING_RAMP_STEPS = 256
 # A long run leaves the coarse stage after a fixed number of steps, a short one after a share of its budget.
@@ -29,6 +31,13 @@ def _ramp(position: float, start: float, end: float) -> float:
 
 def rate_factor(step: int, fraction: float) -> float:
     return min(1.0, (step + 1) / WARM_UP_STEPS) * min(1.0, 0.01 + (1 - fraction) / DECAYING_SHARE)
+
+
+def table_shrink(decay: float, step: int, fraction: float) -> float:
+    """The share of itself that the table loses in this step. `decay` is for a whole budget at the peak rate."""
+    if (step + 1) % STEPS_BETWEEN_SHRINKS:
+        return 0.0
+    return STEPS_BETWEEN_SHRINKS * min(MAX_SHRINK_IN_A_STEP, decay * fraction / step) * rate_factor(step, fraction)
 
 
 def distortion_share(step: int) -> float:

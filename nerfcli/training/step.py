@@ -48,7 +48,8 @@ class Stepper:
         tables = {module.embeddings for module in field.modules() if isinstance(module, GridEncoder)}
         for name, weights in field.named_parameters("field"):
             if weights.requires_grad:
-                optimizer.add(name, weights, train.learning_rate if weights in tables else network_rate)
+                is_table = weights in tables
+                optimizer.add(name, weights, train.learning_rate if is_table else network_rate, shrinks=is_table)
         if not optimizer.slots:
             raise UserError("The field has no parameters to train.")
         if train.appearance:
@@ -84,7 +85,8 @@ class Stepper:
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)
         rate = schedule.rate_factor(self.number, fraction)
-        self.optimizer.step(self.number + 1, rate, self.loss_scale.next_step(), safe)
+        shrink = schedule.table_shrink(self.pipeline.config.train.table_decay, self.number, fraction)
+        self.optimizer.step(self.number + 1, rate, self.loss_scale.next_step(), safe, shrink)
         self.number += 1
         return outcomes
 

@@ -376,6 +376,15 @@ def test_adam_step_leaves_untouched_entries_bit_for_bit_and_clears_the_gradient(
     assert all(torch.equal(old[untouched], new[untouched]) for old, new in zip(before, after, strict=True))
 
 
+@pytest.mark.parametrize("count", [5, 301, 40_001])
+def test_a_shrinking_step_takes_its_share_of_every_entry_but_leaves_the_moments_to_the_gradient(backend, count):
+    before = examples.to_step(count)
+    before[1][count // 2 :] = 0
+    plain, shrunk = moved(stepped(backend, *before), CPU), placed(backend, before, torch.clone)
+    backend.ops.adam_step(*shrunk, examples.ADAM._replace(shrink=0.25))
+    torch.testing.assert_close(list(moved(shrunk, CPU)), [plain[0] - 0.25 * before[0], *plain[1:]], check_dtype=False)
+
+
 def test_adam_step_moves_an_entry_whose_gradient_is_tiny(backend):
     values, gradient, mean, square = examples.to_step(301)
     arguments = (values, gradient * 1e-12, mean * 0, square * 0)

@@ -22,9 +22,9 @@ def planned(demo_capture):
     return resolve
 
 
-def test_only_the_standard_field_on_an_object_in_a_short_run_gets_faster_networks(planned):
+def test_only_the_standard_field_in_a_short_run_gets_faster_networks(planned):
     runs = [("object", 15), ("object", 1e5), ("room", 15), ("object", 15, nn.Linear), ("object", 15, lambda: None)]
-    assert [planned(*run).train.network_learning_rate for run in runs] == [0.015, 0.005, 0.005, 0.005, 0.005]
+    assert [planned(*run).train.network_learning_rate for run in runs] == [0.015, 0.005, 0.015, 0.005, 0.005]
     assert planned("object", 15, train=TrainConfig(network_learning_rate=0)).train.network_learning_rate == 0
 
 

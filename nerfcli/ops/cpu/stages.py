@@ -92,8 +92,8 @@ def adam_step(
 
 def adam_steps(slots: Sequence[AdamSlot], step: AdamStep) -> None:
     """For contiguous slots of floats."""
-    module, (rate, *constants) = kernels(), step
+    module = kernels()
     pool = threads(module)
     for slot in slots:
-        arguments = *written(*slot[:4]), rate * slot.rate, *constants, half_bits(slot.half)
+        arguments = *written(*slot[:4]), *slot.own(step), half_bits(slot.half)
         launch(partial(module.adam_step, pool, *arguments))

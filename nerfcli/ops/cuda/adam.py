@@ -26,7 +26,7 @@ def _launches(slots: Sequence[AdamSlot]) -> Iterator[tuple[int, tuple[object]]]:
     for first in range(0, len(filled), SLOTS):
         threads, structures = 0, []
         for slot in filled[first : first + SLOTS]:
-            structures.append((threads, slot.values.numel(), *slot[:6]))
+            structures.append((threads, slot.values.numel(), *slot[:6], slot.shrink))
             threads += -(-slot.values.numel() // ENTRIES)
         yield threads, (structures,)
 
@@ -51,7 +51,7 @@ def adam_step(
 ) -> None:
     tensors = values.detach(), gradient, mean, square
     dense = [it if is_plain(it) else it.clone(memory_format=torch.contiguous_format) for it in tensors]
-    optimize([AdamSlot._make((*dense, 1.0, half, True))], step, None)
+    optimize([AdamSlot._make((*dense, 1.0, half, True, 1.0))], step, None)
     for original, updated in zip(tensors, dense, strict=True):
         if updated is not original:
             original.copy_(updated)

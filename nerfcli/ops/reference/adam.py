@@ -9,6 +9,8 @@ def adam_step(
     values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep, half: Tensor | None = None
 ) -> None:
     """Update in place the entries whose gradient is not zero, with their moments, and clear the gradient."""
+    if step.shrink:
+        values *= 1 - step.shrink
     touched = gradient != 0
     mean.copy_(torch.where(touched, mean.lerp(gradient, 1 - step.mean_decay), mean))
     square.copy_(torch.where(touched, square.lerp(gradient * gradient, 1 - step.square_decay), square))

@@ -8,6 +8,8 @@ from nerfcli.geometry.sky_map import sky_places
 from nerfcli.ops.pixel_structures import PATCHES, Drawn, SkyRule, Targets, TrustRule, TrustState
 from nerfcli.ops.reference.drawing import patch_at
 
+MAX_ERROR = 0.1  # so that no few pixels decide a patch's trust; as in csrc/core/learning.h
+
 
 def _sums(place: Tensor, values: Tensor, places: int) -> Tensor:
     """[places, K], of values [..., K] at each place [...]."""
@@ -31,7 +33,7 @@ def update_trust(
 ) -> None:
     """The typical bias is that of every `stride`th patch. With a stride of 0, the means move but nothing is judged."""
     used = weight[..., None] > 0
-    error = (grad_color / weight[..., None]).where(used, 0)  # the Huber loss's gradient is the clipped error, weighted
+    error = (grad_color / weight[..., None]).where(used, 0).clamp(-MAX_ERROR, MAX_ERROR)
     values = torch.cat([error, used, error.square().mean(-1, keepdim=True)], -1)
     sums = _sums(drawn.slot[:, None] * PATCHES + patch_at(drawn.uv), values, trust.patches.numel()).view(-1, PATCHES, 5)
     trust.bias.mul_(rule.patch_memory).add_(sums[..., :3]).div_(sums[..., 3:4] + rule.patch_memory)

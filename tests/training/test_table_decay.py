@@ -1,0 +1,35 @@
+import math
+
+import pytest
+import torch
+
+from nerfcli.training import schedule
+
+
+def kept(decay, steps):
+    return math.prod(1 - schedule.table_shrink(decay, step, step / steps) for step in range(steps))
+
+
+@pytest.mark.parametrize("steps", [4_000, 40_000])
+def test_a_long_run_decays_by_as_much_whatever_its_length(steps):
+    mean_rate = sum(schedule.rate_factor(step, step / steps) for step in range(steps)) / steps
+    assert math.log(kept(3.5, steps)) == pytest.approx(-3.5 * mean_rate, rel=0.02)
+
+
+def test_a_short_run_decays_less_and_none_decays_without_the_setting():
+    assert kept(3.5, 100) > 0.85 and kept(0, 4_000) == 1
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_the_whole_table_shrinks_and_nothing_else(train, tmp_path, backend):
+    steps = schedule.STEPS_BETWEEN_SHRINKS
+    rates = {"train.learning_rate": 0, "train.network_learning_rate": 0, "max_steps": steps}
+    plain, decayed = (
+        train(rates | {"train.table_decay": decay}, out=tmp_path / str(decay), backend=backend).field
+        for decay in (0, 3.5)
+    )
+    assert kept(3.5, steps) < 0.999
+    torch.testing.assert_close(
+        decayed.encoder.embeddings, kept(3.5, steps) * plain.encoder.embeddings, atol=0, rtol=1e-5
+    )
+    assert torch.equal(decayed.density_network.weights, plain.density_network.weights)
