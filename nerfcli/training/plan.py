@@ -43,6 +43,7 @@ class Habits(NamedTuple):
 IN_A_ROOM = Habits(24, 0.45, Pressure(distortion_weight=0.001, flatness_weight=0.04))
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
 MAX_NETWORK_RATE = 0.015
+SEEN_FROM_MANY_SIDES = ("unbounded", "room")  # in real light, so that a second colour layer pays sooner
 
 AnySection = TypeVar("AnySection", bound=Section)
 
@@ -92,16 +93,16 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
         field=_filled(
             config.field,
             finest_resolution=scaled(512, 1.5, 128, 2048, 32) * (1 if is_object else 4),
-            log2_hashmap_size=min(19, max(14, round(17 + size))) if is_object else min(20, max(15, round(18.3 + size))),
+            log2_hashmap_size=min(19, max(14, round(17.8 + size))) if is_object else min(20, max(15, round(18.8 + size))),
             gridtype="lattice",
             density_width=64,
             color_width=64,
-            color_layers=2 if size > 1.5 else 1,
+            color_layers=2 if size > (0.75 if config.scene.kind in SEEN_FROM_MANY_SIDES else 1.5) else 1,
         ),
         render=_filled(
             config.render,
             steps=steps if is_object else round(steps * 1.5),
-            occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.4, 64, 384, 64),
+            occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.7, 64, 512, 64),
             stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
             shaded_samples=32 if is_object else scaled(habits.shaded_samples, 1.4, 8, 32, 1),
             sky_resolution=_sky_resolution(config, dataset),
