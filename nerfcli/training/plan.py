@@ -21,7 +21,7 @@ MAX_EXPOSURE_ERROR, MAX_POSE_ERROR = 0.1, 1.0
 class Pressure(NamedTuple):
     """What a kind of scene needs against fog."""
 
-    distortion_weight: float = 0.005
+    distortion_weight: float = 0.008
     surface_weight: float = 0.006
     clearance_weight: float = 0.01
     flatness_weight: float = 0.08
@@ -92,8 +92,10 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
         config,
         field=_filled(
             config.field,
-            finest_resolution=scaled(512, 1.5, 128, 2048, 32) * (1 if is_object else 4),
-            log2_hashmap_size=min(19, max(14, round(17.8 + size))) if is_object else min(20, max(15, round(18.8 + size))),
+            finest_resolution=scaled(640, 1.5, 128, 2048, 32) if is_object else 4 * scaled(512, 1.5, 128, 2048, 32),
+            log2_hashmap_size=min(19, max(14, round(17.8 + size)))
+            if is_object
+            else min(20, max(15, round(18.8 + size))),
             gridtype="lattice",
             density_width=64,
             color_width=64,
