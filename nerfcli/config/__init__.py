@@ -132,7 +132,7 @@ class TrainConfig(Section):
     """Adam's peak rate for the grid's table."""
     network_learning_rate: Rate | None = None
     """Adam's peak rate for the networks, and for all of a custom field but its grid encoders: 0.005, or up to
-    0.015 in a short run of the standard field."""
+    0.015 in a short run of the standard field, unless the scene is seen from one side."""
     table_decay: Weight = 3.5
     """Weight decay of the grid's table, summed over the budget. It clears what few samples ask for."""
     coarse_to_fine: bool = True

@@ -43,7 +43,7 @@ class Habits(NamedTuple):
 IN_A_ROOM = Habits(24, 0.45, Pressure(distortion_weight=0.001, flatness_weight=0.04))
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
 MAX_NETWORK_RATE = 0.015
-SEEN_FROM_MANY_SIDES = ("unbounded", "room")  # in real light, so that a second colour layer pays sooner
+SEEN_FROM_ONE_SIDE = ("forward", "aerial")  # so their networks have little to learn of how colour turns with the view
 
 AnySection = TypeVar("AnySection", bound=Section)
 
@@ -83,8 +83,8 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
     def scaled(at_a_minute: float, growth: float, least: int, most: int, multiple: int) -> int:
         return min(most, max(least, round(at_a_minute * growth**size / multiple) * multiple))
 
-    habits, network_rate = _habits(config), NETWORK_LEARNING_RATE
-    if _is_standard(field):  # a short run ends before the networks have settled
+    habits, network_rate, one_sided = _habits(config), NETWORK_LEARNING_RATE, config.scene.kind in SEEN_FROM_ONE_SIDE
+    if _is_standard(field) and not one_sided:  # a short run ends before the networks have settled
         network_rate = round(min(MAX_NETWORK_RATE, max(network_rate, 0.0125 * 0.75**size)), 4)
     # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table.
     steps = scaled(384, 1.4, 128, 1024, 32)
@@ -99,7 +99,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
             gridtype="lattice",
             density_width=64,
             color_width=64,
-            color_layers=2 if size > (0.75 if config.scene.kind in SEEN_FROM_MANY_SIDES else 1.5) else 1,
+            color_layers=2 if size > (1.5 if one_sided else 0.75) else 1,
         ),
         render=_filled(
             config.render,

@@ -22,9 +22,10 @@ def planned(demo_capture):
     return resolve
 
 
-def test_only_the_standard_field_in_a_short_run_gets_faster_networks(planned):
-    runs = [("object", 15), ("object", 1e5), ("room", 15), ("object", 15, nn.Linear), ("object", 15, lambda: None)]
-    assert [planned(*run).train.network_learning_rate for run in runs] == [0.015, 0.005, 0.015, 0.005, 0.005]
+def test_only_the_standard_field_in_a_short_run_on_many_sides_gets_faster_networks(planned):
+    runs = [("object", 15), ("object", 1e5), ("forward", 15), ("object", 15, nn.Linear), ("object", 15, lambda: None)]
+    assert [planned(*run).train.network_learning_rate for run in runs] == [0.015, 0.005, 0.005, 0.005, 0.005]
+    assert planned("room", 15).train.network_learning_rate == 0.015
     assert planned("object", 15, train=TrainConfig(network_learning_rate=0)).train.network_learning_rate == 0
 
 
