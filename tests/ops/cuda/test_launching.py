@@ -184,7 +184,7 @@ MISTAKES = {
     ),
     "overflow": (
         "adam.cu",
-        "if (skipped) return;",
+        "if (skipped) gradient = Floats{};",
         "",
         lambda: cuda.CudaBackend.adam_step(*examples.to_step(5), examples.ADAM),
     ),
