@@ -33,9 +33,11 @@ def small_renders(bench: Bench, run: str, width: int, release: str) -> Iterator[
     """The release averages a whole grid of rays, so its own run shows what fewer rays lose."""
     flags = "--resolution", width // 4, "--views", VIEWS
     theirs, same = bench.score(f"{run}-release", *flags, interpreter=release), bench.score(f"{run}-release", *flags)
-    share = bench.score(run, *flags)["seconds_per_frame"] / theirs["seconds_per_frame"]
-    yield Figure("Quarter width: share of the release's time", share, most=1 / 3, aim=0.1)
-    yield Figure("The same, on the release's own run", same["seconds_per_frame"] / theirs["seconds_per_frame"])
+    ours, their_time = bench.score(run, *flags), theirs["seconds_per_frame"]
+    yield Figure("Quarter width: the release's PSNR", theirs["psnr"])
+    yield Figure("Quarter width: PSNR", ours["psnr"], least=theirs["psnr"] - 0.3)
+    yield Figure("Share of the release's time", ours["seconds_per_frame"] / their_time, most=1 / 3, aim=0.1)
+    yield Figure("The same, on the release's own run", same["seconds_per_frame"] / their_time)
     yield Figure("PSNR that this run loses by it", theirs["psnr"] - same["psnr"], most=0.3)
 
 
