@@ -33,8 +33,9 @@ demo: .venv/installed
 	@echo "Open demo/scene.html in a browser, or send it to someone."
 	@echo "To look around: $(BIN)/nerfcli view demo/run"
 
+# Two files are tested at once. Their idle threads sleep, or they would spin on the cores that the other needs.
 test: setup
-	$(BIN)/python -m pytest $(TESTS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check
