@@ -103,7 +103,8 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
         ),
         render=_filled(
             config.render,
-            steps=steps if is_object else round(steps * 1.5),
+            # Views that all face one way hardly resolve depth, so they gain nothing from shorter steps.
+            steps=steps if config.scene.kind in ("object", "forward") else round(steps * 1.5),
             occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.7, 64, 512, 64),
             stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
             shaded_samples=32 if is_object else scaled(habits.shaded_samples, 1.4, 8, 32, 1),

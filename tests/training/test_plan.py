@@ -33,6 +33,10 @@ def test_a_photographs_rays_end_sooner_than_an_objects(planned):
     assert [planned(kind, 60).render.stop_transmittance for kind in ("room", "object")] == [0.02, 0.002]
 
 
+def test_only_photographs_from_many_directions_get_shorter_steps(planned):
+    assert [planned(kind, 60).render.steps for kind in ("object", "forward", "room")] == [384, 384, 576]
+
+
 @pytest.mark.parametrize(("given", "trained"), [(0.02, 0.002), (1e-4, 1e-4)])
 def test_training_follows_a_ray_at_least_as_far_as_an_objects(train, given, trained):
     stops = []
