@@ -133,8 +133,9 @@ class TrainConfig(Section):
     network_learning_rate: Rate | None = None
     """Adam's peak rate for the networks, and for all of a custom field but its grid encoders: 0.005, or up to
     0.015 in a short run of the standard field, unless the scene is seen from one side."""
-    table_decay: Weight = 3.5
-    """Weight decay of the grid's table, summed over the budget. It clears what few samples ask for."""
+    table_decay: Weight | None = None
+    """Weight decay of the grid's table, summed over the budget. It clears what few samples ask for: 3.5, or up to 14
+    for a few photographs."""
     coarse_to_fine: bool = True
     """Start with long steps and a small batch."""
     error_sampling: bool = True

@@ -43,6 +43,7 @@ class Habits(NamedTuple):
 IN_A_ROOM = Habits(24, 0.45, Pressure(distortion_weight=0.001, flatness_weight=0.04))
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
 MAX_NETWORK_RATE = 0.015
+TABLE_DECAY, ENOUGH_VIEWS, MAX_TABLE_DECAY = 3.5, 64, 14.0
 SEEN_FROM_ONE_SIDE = ("forward", "aerial")  # so their networks have little to learn of how colour turns with the view
 
 AnySection = TypeVar("AnySection", bound=Section)
@@ -66,6 +67,12 @@ def _sky_resolution(config: Config, dataset: Dataset) -> int:
     return BACKDROP_RESOLUTION if dataset.backdrop else SKY_RESOLUTION
 
 
+def _table_decay(capture: Capture, dataset: Dataset) -> float:
+    """The fewer the photographs, the sooner the table learns them by heart, unless silhouettes hold it to a shape."""
+    scarcity = 1 if dataset.has_silhouettes else max(1, ENOUGH_VIEWS / len(capture.indices("train")))
+    return round(min(MAX_TABLE_DECAY, TABLE_DECAY * scarcity), 1)
+
+
 def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = None) -> Config:
     """`config`, whose scene is known, with the sizes and weights chosen."""
     is_object, speed = config.scene.kind == "object", tuning.samples_per_second
@@ -86,13 +93,15 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
     habits, network_rate, one_sided = _habits(config), NETWORK_LEARNING_RATE, config.scene.kind in SEEN_FROM_ONE_SIDE
     if _is_standard(field) and not one_sided:  # a short run ends before the networks have settled
         network_rate = round(min(MAX_NETWORK_RATE, max(network_rate, 0.0125 * 0.75**size)), 4)
-    # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table.
-    steps = scaled(384, 1.4, 128, 1024, 32)
+    # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table. Views that all
+    # face one way each span the box and hardly resolve depth, so they gain nothing from still finer cells or steps.
+    grid_factor, step_factor = (2, 1) if config.scene.kind == "forward" else (4, 1.5)
+    steps, cells = scaled(384, 1.4, 128, 1024, 32), scaled(512, 1.5, 128, 2048, 32)
     return replace(
         config,
         field=_filled(
             config.field,
-            finest_resolution=scaled(640, 1.5, 128, 2048, 32) if is_object else 4 * scaled(512, 1.5, 128, 2048, 32),
+            finest_resolution=scaled(640, 1.5, 128, 2048, 32) if is_object else grid_factor * cells,
             log2_hashmap_size=min(19, max(14, round(17.8 + size)))
             if is_object
             else min(20, max(15, round(18.8 + size))),
@@ -103,8 +112,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
         ),
         render=_filled(
             config.render,
-            # Views that all face one way hardly resolve depth, so they gain nothing from shorter steps.
-            steps=steps if config.scene.kind in ("object", "forward") else round(steps * 1.5),
+            steps=steps if is_object else round(steps * step_factor),
             occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.7, 64, 512, 64),
             stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
             shaded_samples=32 if is_object else scaled(habits.shaded_samples, 1.4, 8, 32, 1),
@@ -122,7 +130,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
 
 
 def with_evidence(config: Config, capture: Capture, dataset: Dataset, matches: Matches) -> Config:
-    """The choices that wait for the matches. Each correction costs time, so it is on only where they show the need."""
+    """The choices that rest on the views. Each correction costs time, so it is on only where matches show the need."""
     unknown = not dataset.has_silhouettes  # without matches, exposure is cheap enough to correct on a guess
     unsteady = unknown if matches.exposure_error is None else matches.exposure_error > MAX_EXPOSURE_ERROR
     misposed = (matches.pose_error or 0) > MAX_POSE_ERROR
@@ -131,6 +139,5 @@ def with_evidence(config: Config, capture: Capture, dataset: Dataset, matches: M
         # Cameras on a walk pass close to real surfaces, which must not learn slowly.
         distance = frame.points_to_field(capture.cameras.poses[capture.indices("train"), :, 3]).norm(dim=1).median()
         damping = min(damping, round(_habits(config).damped_reach * float(room.median() / distance.clamp(min=1e-9)), 2))
-    return replace(
-        config, train=_filled(config.train, appearance=unsteady, refine_poses=misposed, near_damping=damping)
-    )
+    train = _filled(config.train, appearance=unsteady, refine_poses=misposed, near_damping=damping)
+    return replace(config, train=_filled(train, table_decay=_table_decay(capture, dataset)))

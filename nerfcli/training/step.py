@@ -85,7 +85,7 @@ class Stepper:
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)
         rate = schedule.rate_factor(self.number, fraction)
-        shrink = schedule.table_shrink(self.pipeline.config.train.table_decay, self.number, fraction)
+        shrink = schedule.table_shrink(self.pipeline.config.train.table_decay or 0.0, self.number, fraction)
         self.optimizer.step(self.number + 1, rate, self.loss_scale.next_step(), safe, shrink)
         self.number += 1
         return outcomes

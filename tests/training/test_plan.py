@@ -33,8 +33,10 @@ def test_a_photographs_rays_end_sooner_than_an_objects(planned):
     assert [planned(kind, 60).render.stop_transmittance for kind in ("room", "object")] == [0.02, 0.002]
 
 
-def test_only_photographs_from_many_directions_get_shorter_steps(planned):
-    assert [planned(kind, 60).render.steps for kind in ("object", "forward", "room")] == [384, 384, 576]
+def test_only_photographs_from_many_directions_get_the_shortest_steps_and_the_finest_grid(planned):
+    plans = [planned(kind, 60) for kind in ("object", "forward", "room")]
+    assert [each.render.steps for each in plans] == [384, 384, 576]
+    assert [each.field.finest_resolution for each in plans] == [640, 1024, 2048]
 
 
 @pytest.mark.parametrize(("given", "trained"), [(0.02, 0.002), (1e-4, 1e-4)])

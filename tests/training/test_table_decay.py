@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from nerfcli.data.synthetic import write_scene
 from nerfcli.training import schedule
 
 
@@ -33,3 +34,11 @@ def test_the_whole_table_shrinks_and_nothing_else(train, tmp_path, backend):
         decayed.encoder.embeddings, kept(3.5, steps) * plain.encoder.embeddings, atol=0, rtol=1e-5
     )
     assert torch.equal(decayed.density_network.weights, plain.density_network.weights)
+
+
+@pytest.mark.parametrize(
+    ("scene", "views", "decay"), [("room", 8, 14), ("room", 32, 7), ("room", 80, 3.5), ("demo", 8, 3.5)]
+)
+def test_few_photographs_get_more_decay_unless_they_have_silhouettes(train, tmp_path, scene, views, decay):
+    write_scene(tmp_path / "capture", scene, size=32, views=views, test_views=1)
+    assert train({"max_steps": 1}, data=tmp_path / "capture").config.train.table_decay == decay
