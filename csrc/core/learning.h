@@ -84,16 +84,29 @@ struct Trust {
         return magnitude(logf(error_ratio(slot, typical_error)));
     }
 
-    SHARED void judge_patch(long long patch, const Typical& typical) const {
-        patches[patch] = falling(bias(patch) / most(rule.min_bias, rule.bias_in_medians * typical.bias));
-    }
-
-    SHARED void judge_frame(long long slot, const Typical& typical) const {
+    SHARED void judge(long long slot, const Typical& typical) const {
+        judge_patches(slot, typical);
         const float limit = most(rule.min_error_ratio, expf(rule.error_in_deviations * typical.deviation));
         frames[slot] = falling(error_ratio(slot, typical.error) / limit);
     }
 
 private:
+    // A passer-by reaches into the patches around those that it fills, so they share the doubt.
+    SHARED void judge_patches(long long slot, const Typical& typical) const {
+        const float limit = most(rule.min_bias, rule.bias_in_medians * typical.bias);
+        float alone[PATCHES];
+        for (int patch = 0; patch < PATCHES; ++patch) alone[patch] = falling(bias(slot * PATCHES + patch) / limit);
+        for (int patch = 0; patch < PATCHES; ++patch) {
+            float around = 0.f;
+            for (int other = 0; other < 9; ++other) {
+                const int row = least(most(patch / PATCH_SIDE + other / 3 - 1, 0), PATCH_SIDE - 1);
+                const int column = least(most(patch % PATCH_SIDE + other % 3 - 1, 0), PATCH_SIDE - 1);
+                around += alone[row * PATCH_SIDE + column];
+            }
+            patches[slot * PATCHES + patch] = most(alone[patch] * around / 9.f, rule.min_trust);
+        }
+    }
+
     SHARED float error_ratio(long long slot, float typical_error) const {
         return most(errors[slot], rule.min_error) / most(typical_error, rule.min_error);
     }

@@ -119,10 +119,7 @@ void update_trust(const Threads& threads, const Groups& groups, const PatchError
     usual.bias = typical(slots * PATCHES, stride, [&](int64_t patch) { return trust.bias(patch); });
     usual.error = typical(slots, 1, [&](int64_t slot) { return trust.errors[slot]; });
     usual.deviation = typical(slots, 1, [&](int64_t slot) { return trust.deviation(slot, usual.error); });
-    threads.run(slots, [&](int64_t slot) {
-        for (int patch = 0; patch < PATCHES; ++patch) trust.judge_patch(slot * PATCHES + patch, usual);
-        trust.judge_frame(slot, usual);
-    });
+    threads.run(slots, [&](int64_t slot) { trust.judge(slot, usual); });
 }
 
 // A task has a band: every so manieth row of the map. Its pixels are found by a search of one byte for each.

@@ -68,8 +68,7 @@ KERNEL update_trust(Index count, int stage, Index slots, const float* sums, floa
     } else if (stage == 2) {
         find_median(index, slots, 1, [&](Index it) { return trust.deviation(it, typical.error); }, typical.deviation);
     } else {
-        trust.judge_patch(index, typical);
-        if (index < slots) trust.judge_frame(index, typical);
+        trust.judge(index, typical);
     }
 }
 

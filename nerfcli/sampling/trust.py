@@ -13,8 +13,8 @@ from nerfcli.ops.protocols import Backend
 RULE = TrustRule(
     patch_memory=12,
     frame_memory=300,
-    min_bias=0.03,
-    bias_in_medians=4.0,
+    min_bias=0.04,
+    bias_in_medians=3.5,  # with 6, passers-by harden into floaters before they are doubted
     min_error_ratio=2.4,  # on a walk, sound frames differ a lot
     error_in_deviations=4.5,
     min_error=5e-5,

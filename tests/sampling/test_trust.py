@@ -48,6 +48,14 @@ def test_a_patch_of_fine_detail_is_drawn_more_and_counts_in_full(tmp_path):
     assert batch.weight[corner].sum() > 0.8 * 0.25 * batch.x.shape[1]
 
 
+def test_the_patches_beside_a_wrong_one_share_the_doubt_and_no_others_do(tmp_path):
+    sampler = sampler_told(tmp_path, lambda it: fine_detail(it) + 0.1 * in_the_corner(it)[..., None])
+    patches = sampler.trust.state.patches.view(8, 12, 12)
+    beside = torch.cat([patches[3, 6, :5], patches[3, :5, 6]])
+    assert beside.min() > 0.6 and beside.max() < 0.7
+    assert min(patches[3, 7:].min(), patches[3, :, 7:].min(), patches[torch.arange(8) != 3].min()) > 0.99
+
+
 def test_a_frame_that_is_wrong_all_over_is_seldom_drawn(tmp_path):
     sampler = sampler_told(tmp_path, lambda it: fine_detail(it) * (1 + 2 * (it.camera == 3)[..., None]))
     counts = torch.cat([sampler.draw(80).camera.flatten() for _ in range(100)]).bincount()

@@ -54,8 +54,7 @@ def _update_trust(launch: Launch, slots: int, groups: int, each: int, *rest: Any
     (slot, uv, grad_color, weight, stride), trust = rest[:5], rest[5:]
     sums, medians = uv.new_zeros(slots * PATCHES * PATCH_SUMS + 3).tensor_split([-3])
     launch("note_patches", groups * each, each, slot, uv, grad_color, weight, sums)
-    patches = slots * PATCHES
-    counts = (slots, max(slots, -(-patches // stride)), slots, patches) if stride else (slots,)
+    counts = (slots, max(slots, -(-slots * PATCHES // stride)), slots, slots) if stride else (slots,)
     for stage, count in enumerate(counts):
         launch("update_trust", count, stage, slots, sums, medians, stride, *trust)
 

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from nerfcli.geometry.sky_map import sky_places
-from nerfcli.ops.pixel_structures import PATCHES, Drawn, SkyRule, Targets, TrustRule, TrustState
+from nerfcli.ops.pixel_structures import PATCH_SIDE, PATCHES, Drawn, SkyRule, Targets, TrustRule, TrustState
 from nerfcli.ops.reference.drawing import patch_at
 
 MAX_ERROR = 0.1  # so that no few pixels decide a patch's trust; as in csrc/core/learning.h
@@ -49,7 +49,10 @@ def update_trust(
 
     bias = trust.bias.square().mean(-1).sqrt()
     limit = (rule.bias_in_medians * _typical(bias.flatten()[::stride])).clamp(min=rule.min_bias)
-    trust.patches.copy_(falling(bias / limit))
+    # A passer-by reaches into the patches around those that it fills, so they share the doubt.
+    alone = falling(bias / limit).view(-1, PATCH_SIDE, PATCH_SIDE)
+    around = avg_pool2d(pad(alone, (1, 1, 1, 1), "replicate"), 3, 1)
+    trust.patches.copy_((alone * around).flatten(1).clamp(min=rule.min_trust))
     ratio = trust.error.clamp(min=rule.min_error) / _typical(trust.error).clamp(min=rule.min_error)
     limit = (rule.error_in_deviations * _typical(ratio.log().abs())).exp().clamp(min=rule.min_error_ratio)
     trust.frames.copy_(falling(ratio / limit))
