@@ -18,7 +18,7 @@ RULE = TrustRule(
     min_error_ratio=2.4,  # on a walk, sound frames differ a lot
     error_in_deviations=4.5,
     min_error=5e-5,
-    min_trust=0.01,  # what only one photograph shows is still learned
+    min_trust=0.03,  # what only one photograph shows is still learned
 )
 MIN_FRAMES = 5  # fewer have no majority
 
