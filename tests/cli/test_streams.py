@@ -34,7 +34,8 @@ def test_a_closed_or_full_standard_error_leaves_the_result_as_it_is(train, redir
 def test_closing_the_terminal_saves_the_run(train, tmp_path):
     window, terminal = os.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    with subprocess.Popen(["setsid", "--ctty", *train, "--max-steps", "1000000"], **streams) as process:
+    in_a_terminal = ["env", "--default-signal=HUP", "setsid", "--ctty"]  # the tests themselves may run under nohup
+    with subprocess.Popen([*in_a_terminal, *train, "--max-steps", "1000000"], **streams) as process:
         try:
             os.close(terminal)
             shown = b""
