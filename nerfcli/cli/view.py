@@ -11,8 +11,8 @@ import tyro
 from nerfcli.cli.common import Result, RunOptions, SplatOption, log, open_run, shell_line
 
 if TYPE_CHECKING:
-    from nerfcli.viewer import TrainingViewer
     from nerfcli.viewer.server import Server
+    from nerfcli.viewer.viewer import TrainingViewer
 
 LOCAL = "127.0.0.1"
 STOPPED = "The viewer has stopped. "
@@ -32,7 +32,7 @@ class Options(SplatOption, ServerOptions, RunOptions):
 
 
 def run(options: Options) -> Result:
-    from nerfcli.viewer import Viewer
+    from nerfcli.viewer.viewer import Viewer
 
     with _serving(options, options.run) as server:
         viewer = Viewer(server, options.drawn(open_run(options)), options.run)
@@ -46,7 +46,7 @@ def run(options: Options) -> Result:
 
 @contextmanager
 def training_viewer(options: ServerOptions, run: Path) -> Iterator["TrainingViewer"]:
-    from nerfcli.viewer import TrainingViewer
+    from nerfcli.viewer.viewer import TrainingViewer
 
     with _serving(options, run) as server:
         log.info("Watch the training at %s", server.url)
@@ -59,7 +59,7 @@ def training_viewer(options: ServerOptions, run: Path) -> Iterator["TrainingView
 
 @contextmanager
 def _serving(options: ServerOptions, run: Path) -> Iterator["Server"]:
-    from nerfcli.viewer import serving
+    from nerfcli.viewer.server import serving
 
     with serving(options.host, options.port, run.resolve().name) as server:
         server.say_farewell(_farewell(STOPPED, run))  # in case the process is killed

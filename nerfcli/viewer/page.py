@@ -17,9 +17,8 @@ from nerfcli.viewer.link import Link
 from nerfcli.viewer.measure_panel import MeasurePanel
 from nerfcli.viewer.navigator import Navigator
 from nerfcli.viewer.path_panel import PathPanel
-from nerfcli.viewer.screen import Screen
+from nerfcli.viewer.screen import Screen, SplatLayer
 from nerfcli.viewer.sketch import Draft
-from nerfcli.viewer.splat_layer import SplatLayer
 from nerfcli.viewer.stage import Corners, Stage
 from nerfcli.viewer.text import Note, printable
 from nerfcli.viewer.viewpoint import Viewpoint

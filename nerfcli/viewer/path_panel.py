@@ -1,23 +1,25 @@
-"""Editing the camera path: its keyframes, its pace and the video's size."""
+"""The camera path in one page: editing it, drawing it and following it."""
 
 import re
+import time
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import viser
 
 from nerfcli import limits
 from nerfcli.errors import UserError
+from nerfcli.viewer.drawing import Lines, Outlines
 from nerfcli.viewer.link import Link
 from nerfcli.viewer.navigator import Navigator
-from nerfcli.viewer.path_drawing import PathDrawing
-from nerfcli.viewer.player import Player
-from nerfcli.viewer.sketch import Draft, Sketch
+from nerfcli.viewer.sketch import Draft, Sketch, viewpoint_of
 from nerfcli.viewer.stage import Stage
 from nerfcli.viewer.text import Note
-from nerfcli.viewer.viewpoint import Size
+from nerfcli.viewer.viewpoint import Sight, Size
 
 PACES = 0.1, 60.0  # the least and the most seconds between keyframes
+_COLOR = (30, 170, 90)
 
 
 class PathPanel:
@@ -113,3 +115,75 @@ def typed_size(text: str) -> Size:
 
 def _size_text(size: Size) -> str:
     return f"{size[0]}x{size[1]}"
+
+
+class PathDrawing:
+    def __init__(self, scene: viser.SceneApi, stage: Stage) -> None:
+        self._size = 0.04 * stage.camera_distance
+        self._curve = Lines(scene, "/path", _COLOR)
+        self._keyframes = Lines(scene, "/keyframes", _COLOR)
+        self._selected = Lines(scene, "/selected keyframe", _COLOR, 5)
+        self._outlines: Outlines | None = None
+
+    def show(self, sketch: Sketch, sight: Sight, selected: int) -> None:
+        """The selected keyframe is bold."""
+        if not sketch.keyframes:
+            self._outlines = None
+            for lines in (self._curve, self._keyframes, self._selected):
+                lines.hide()
+            return
+        cameras, points = sketch.path.keyframes, sketch.stops.poses[:, :, 3].numpy()
+        self._outlines = Outlines(cameras.poses.numpy(), 0.5 / cameras.intrinsics[:, :2].numpy(), self._size)
+        drawn = self._outlines.clear_of(sight)
+        self._keyframes.show(self._outlines.segments(drawn))
+        self._selected.show(self._outlines.segments(drawn[drawn == selected]))
+        segments = np.stack([points[:-1], points[1:]], 1)
+        self._curve.show(segments[(points[:-1] != points[1:]).any(1)])
+
+    def pick(self, sight: Sight, place: tuple[float, float], surface: np.ndarray | None) -> int | None:
+        return self._outlines.pick(sight, place, surface) if self._outlines else None
+
+
+class Player:
+    def __init__(self, link: Link, stage: Stage, navigator: Navigator, draft: Draft) -> None:
+        self._pivot, self._navigator, self._draft = stage.pivot, navigator, draft
+        self._began: float | None = None  # while it plays, the time at which the path's start was passed
+        self._slider = link.gui.add_slider("Preview", 0.0, 1.0, 0.002, 0.0, marks=())
+        self._button = link.add_button("Play", self._play_or_pause)
+        link.on_change(self._slider, self._scrub)
+
+    @property
+    def on_the_path(self) -> bool:
+        return self._navigator.holder is self
+
+    @property
+    def playing(self) -> bool:
+        return self._began is not None
+
+    def refresh(self) -> None:
+        sketch = self._draft.sketch
+        if not (self.on_the_path and len(sketch.keyframes) > 1):
+            self._began = None
+        if self._began is not None:
+            share = (time.monotonic() - self._began) / sketch.seconds
+            share = share % 1 if sketch.loop else min(share, 1.0)
+            self._slider.value = round(share, 3)  # type: ignore[misc]
+            self._follow(share)
+            if share == 1:
+                self._began = None
+        self._button.label = "Pause" if self.playing else "Play"
+        self._button.disabled = self._slider.disabled = len(sketch.keyframes) < 2
+
+    def _play_or_pause(self) -> None:
+        share = self._slider.value % 1
+        self._began = None if self.playing else time.monotonic() - share * self._draft.sketch.seconds
+        self._follow(share)
+
+    def _scrub(self, share: float) -> None:
+        self._began = None
+        self._follow(min(max(share, 0), 1))
+
+    def _follow(self, share: float) -> None:
+        if self._draft.sketch.keyframes:
+            stops = self._draft.sketch.stops
+            self._navigator.go_to(viewpoint_of(stops, round(share * (len(stops) - 1)), self._pivot), self)

@@ -1,18 +1,26 @@
-"""One browser's picture: small while the view changes, then sharper and sharper."""
+"""One page's picture. The server's is small while the view changes, and then sharpens. The browser draws splats."""
 
+import json
 import math
 import time
 from collections.abc import Iterator
+from importlib import resources
 
 import numpy as np
 import torch
 import viser
 from torch import Tensor
+from viser._messages import RunJavascriptMessage
 
 from nerfcli.export.pictures import Look
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Crop
-from nerfcli.viewer.stage import Stage
+from nerfcli.pipeline import Pipeline
+from nerfcli.splats.page.document import renderer_script
+from nerfcli.splats.page.packing import packed_scene
+from nerfcli.splats.pipeline import SplatPipeline
+from nerfcli.viewer.link import Link
+from nerfcli.viewer.stage import Corners, Stage
 from nerfcli.viewer.viewpoint import Sight, Size, shrunk
 
 SLICE_SECONDS = 0.07  # a moving picture takes this long, and so does each band of a sharp one
@@ -96,3 +104,34 @@ class Screen:
             depth=along_the_axis if distance.size and self._hides_lines else None,
         )
         self._client.flush()
+
+
+def layer_script(pipeline: Pipeline) -> str | None:
+    """What every page is sent once, if the pictures are of splats."""
+    if not isinstance(pipeline, SplatPipeline):
+        return None
+    scene = packed_scene(pipeline.splats.moved(pipeline.frame.upright_to_field.inverse()), pipeline.background)[0]
+    layer = resources.files(__package__).joinpath("splats.js").read_text(encoding="utf-8")
+    return f"const scene = {json.dumps(scene)};\n{renderer_script()}\n{layer}"
+
+
+class SplatLayer:
+    """The renderer of `export page`. Depth, normals and a photograph's lens are left to the server."""
+
+    def __init__(self, link: Link, script: str | None) -> None:
+        self._link, self._unsent, self._works = link, script, script is not None
+        link.on_report("no splats", self._give_up)
+
+    def takes(self, sight: Sight, show: str, crop: Corners | None) -> bool:
+        """Say whether the browser draws this picture, and have it do so."""
+        if not self._works:
+            return False
+        if self._unsent:
+            self._link.client._websock_connection.queue_message(RunJavascriptMessage(self._unsent))
+            self._unsent = None
+        wanted = show == "color" and sight.photograph is None
+        self._link.call("showSplats", wanted, crop)
+        return wanted
+
+    def _give_up(self, _: object) -> None:
+        self._works = False

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from nerfcli.viewer import screen, training
+from nerfcli.viewer import screen, viewer
 from nerfcli.viewer.viewpoint import Sight, Viewpoint
 
 
@@ -23,7 +23,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (screen, training):
+    for module in (screen, viewer):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -56,8 +56,8 @@ def test_a_busy_page_takes_a_bounded_share_of_training(clock, monkeypatch, tmp_p
         clock.now += slice_seconds
         return True
 
-    monkeypatch.setattr(training, "Viewer", lambda *_: SimpleNamespace(paint=paint, attend=lambda: None))
-    watcher = training.TrainingViewer(MagicMock(), tmp_path)
+    monkeypatch.setattr(viewer, "Viewer", lambda *_: SimpleNamespace(paint=paint, attend=lambda: None))
+    watcher = viewer.TrainingViewer(MagicMock(), tmp_path)
     for _ in range(2000):
         clock.now += round_seconds
         watcher.after_round(None, 0.5, "")

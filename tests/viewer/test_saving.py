@@ -10,8 +10,7 @@ from nerfcli.export.paths.keyframe_file import write_keyframes
 from nerfcli.files import guarded
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.guard import Guard
-from nerfcli.viewer.saving import PathFolder
-from nerfcli.viewer.sketch import MAX_KEYFRAMES, Draft
+from nerfcli.viewer.sketch import MAX_KEYFRAMES, Draft, PathFolder
 from nerfcli.viewer.stage import Stage
 
 

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 import viser
 
-from nerfcli.viewer import serving
+from nerfcli.viewer.server import serving
 
 
 @pytest.fixture
