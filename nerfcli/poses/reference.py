@@ -1,5 +1,6 @@
 """Reading --reference: a table of names and positions, as spreadsheets and survey programs save it."""
 
+import codecs
 import csv
 import logging
 import re
@@ -26,7 +27,8 @@ _HEADINGS = (
 )
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _LARGEST_COORDINATE = 1e15
-_LAYOUT = "Each line must be name, x, y, z, unless a first line has those four among its headings."
+_MAX_TITLE_LINES = 100
+_LAYOUT = "Each line must be name, x, y, z, unless a line above them has those four among its headings."
 
 
 @dataclass(frozen=True)
@@ -38,27 +40,24 @@ class Row:
 
 def read_reference(path: Path) -> list[Row]:
     lines = _lines(path)
-    data = [text for _, text in lines if not text.startswith("#")]
-    delimiter = next((mark for mark in "\t;," if all(mark in text for text in data)), None)
-    delimiter = delimiter or next((mark for mark in "\t;," if mark in data[0]), " ")
-    columns, width = None, 4
+    columns, width, start = _header(lines, path)
+    rows_of_text = [(line, text) for line, text in lines[start:] if not text.startswith("#")]
+    delimiter = _delimiter([text for _, text in rows_of_text])
     written: list[tuple[int, str, list[str]]] = []
-    for line, text in lines:
-        cells = _cells(text, delimiter, f"{path}, line {line}")
-        if not written and (headed := _columns(cells)):
-            columns, width = headed, len(cells)
-        elif not written and not columns and {"lat", "latitude"} & {cell.casefold() for cell in cells}:
-            raise UserError(f"{path} has latitudes, but x, y and z must be lengths. Convert them, for example to UTM.")
-        elif cells and not text.startswith("#"):
-            if len(cells) > width:
-                raise UserError(
-                    f"{path}, line {line} has {len(cells)} columns, not {width}. {_LAYOUT} "
-                    "Numbers with decimal commas need semicolons between them."
-                )
-            name, *numbers = ((cells + [""] * width)[column] for column in columns or range(4))
-            # A name with empty cells is a photograph whose position nobody knows.
-            if any(numbers):
-                written.append((line, name, numbers))
+    for line, text in rows_of_text:
+        place = f"{path}, line {line}"
+        cells = _cells(text, delimiter, place)
+        if len(cells) < width and _is_a_row(others := _cells(text, _delimiter([text]), place), columns, width):
+            cells = others  # a line that was typed later, such as with spaces among lines with commas
+        if len(cells) > width:
+            raise UserError(
+                f"{place} has {len(cells)} columns, not {width}. {_LAYOUT} "
+                "Numbers with decimal commas need semicolons between them."
+            )
+        name, *numbers = ((cells + [""] * width)[column] for column in columns)
+        # A name with empty cells is a photograph whose position nobody knows.
+        if any(numbers):
+            written.append((line, name, numbers))
     if not written:
         raise UserError(f"{path} holds no positions. {_LAYOUT}")
     marks = {mark for _, _, numbers in written for mark in ".," if mark in "".join(numbers)}
@@ -97,7 +96,8 @@ def _lines(path: Path) -> list[tuple[int, str]]:
     if path.stat().st_size > limits.REFERENCE_BYTES:
         raise UserError(f"{path} is past the limit of {limits.REFERENCE_BYTES >> 20} MB. Keep one line for each image.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        is_wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # Excel's "Unicode Text"
+        text = path.read_text(encoding="utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     lines: Iterator[tuple[int, str]] = enumerate((line.strip(" ") for line in text.split("\n")), start=1)
@@ -105,7 +105,35 @@ def _lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line.strip() and not re.fullmatch(r'"?sep=."?', line)]
 
 
+def _header(lines: list[tuple[int, str]], path: Path) -> tuple[list[int], int, int]:
+    """The columns of the name, x, y and z, the number of columns, and where the rows start. A title is passed over."""
+    plain, top = [0, 1, 2, 3], []
+    for index, (line, text) in enumerate(lines[:_MAX_TITLE_LINES]):
+        cells = _cells(text.lstrip("# "), _delimiter([text]), f"{path}, line {line}")
+        if columns := _columns(cells):
+            return columns, len(cells), index + 1
+        if not text.startswith("#") and _is_a_row(cells, plain, 4):
+            break
+        if _delimiter([text]) == _delimiter([lines[-1][1]]):
+            top += cells
+    if {"lat", "latitude"} & set(_words(top)):
+        raise UserError(f"{path} has latitudes, but x, y and z must be lengths. Convert them, for example to UTM.")
+    return plain, 4, 0
+
+
+def _is_a_row(cells: list[str], columns: list[int], width: int) -> bool:
+    return max(columns) < len(cells) <= width and all(_NUMBER.fullmatch(cells[column]) for column in columns[1:])
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The first mark that stands between the cells of most lines, or else spaces."""
+    common = (mark for mark in "\t;," if 2 * sum(line.count(mark) >= 2 for line in lines) >= len(lines))
+    return next(common, " ")
+
+
 def _cells(text: str, delimiter: str, place: str) -> list[str]:
+    if delimiter == " ":
+        text = re.sub(r"\s", " ", text)
     try:
         cells = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
     except csv.Error as error:
@@ -115,9 +143,13 @@ def _cells(text: str, delimiter: str, place: str) -> list[str]:
     return cells
 
 
+def _words(cells: list[str]) -> list[str]:
+    return [re.sub(r"[(\[/].*|_m$|[\W_]", "", cell.casefold()) for cell in cells]
+
+
 def _columns(cells: list[str]) -> list[int] | None:
     """Where the name, x, y and z are, if these cells are headings such as `#Label`, `File name` or `X (m)`."""
-    words = [re.sub(r"[(\[/].*|_m$|[\W_]", "", cell.casefold()) for cell in cells]
+    words = _words(cells)
     name, *axes = (next((words.index(word) for word in kind if word in words), None) for kind in _HEADINGS)
     places = [index for index in axes if index is not None]
     if len(places) < 3 or (name is None and 0 in places):

@@ -31,6 +31,16 @@ def read(folder, content):
         "# Cameras; measured, twice\n#Label,X/Easting,Y/Northing,Z/Altitude,Error\na 1,1.5,-2,0.003,9\nv1.2,4,5,6,9\n",
         "Z (m),File name,Y (m),X (m),note\n0.003,A 1.heic,-2,1.5,low; dark\n6,V1.2.JPG,5,4\n,left/café.jpg,,\n",
         ",name,x,y,z\n0,C:\\Photos\\a 1.jpg,1.5,-2,0.003\n1,images/v1.2.jpg,4,5,6\n2,v1.2.jpg,4,5,6\n",
+        " \nname,x,y,z\n   \na 1,1.5,-2,0.003\n \t\N{NO-BREAK SPACE}\nv1.2,4,5,6\n  ",
+        "name,x,y,z\na 1,1.5,-2,0.003\nv1.2.jpg  4 5 6\n",
+        "v1.2.jpg 4 5 6\na 1,1.5,-2,0.003\n",
+        "name x y z\na 1,1.5,-2,0.003\nv1.2,4,5,6\n",
+        '# name y x z\n"a 1" -2 1.5 0.003\nv1.2\t5 4  6\n',
+        "Converted from lat and lon\nname,x,y,z\na 1,1.5,-2,0.003\nv1.2,4,5,6\n",
+        "Yard, north side, 3 May 2024\nUnits:;m\n\nName;Y;X;Z\na 1;-2;1,5;0,003\nv1.2;5;4;6\n",
+        'Survey of 3 May, in metres\nname x y z\n"a 1" 1.5 -2 0.003\nv1.2 4 5 6\n',
+        "Converted from lat and lon\na 1,1.5,-2,0.003\nv1.2,4,5,6\n",
+        "Yard\r\nname\tx\ty\tz\r\na 1\t1.5\t-2\t0.003\r\nv1.2\t4\t5\t6\r\n".encode("utf-16"),
     ],
 )
 def test_a_table_as_programs_save_it_reads_like_a_clean_one(tmp_path, content):
@@ -60,7 +70,11 @@ def test_names_that_match_nothing_are_counted(tmp_path, caplog):
         ("name,lat,lon,alt,yaw\nv1.2,48.1,11.5,500,0", "must be lengths"),
         ("v1.2,1,2,3\nv1.2.jpg,1,2,4", "two positions"),
         ("café.jpg,1,2,3", "left/café.jpg or right/café.jpg"),
-        ("v1.2,1,2,3".encode("utf-16"), "CSV UTF-8"),
+        ("café.jpg,1,2,3".encode("cp1252"), "CSV UTF-8"),
+        ("  \n", "no positions"),
+        ("Yard\nname,Lat (deg),Lon (deg),alt\nv1.2,48.1,11.5,500", "must be lengths"),
+        ("Yard\nid,N,E,H\nv1.2,1,2,3", "line 2: 'N' is not"),
+        ("name,x,y,z\na 1,1,2,3\nv1.2,1,2", "line 3"),
     ],
 )
 def test_an_unclear_table_is_refused_with_the_cause(tmp_path, content, cause):
