@@ -50,7 +50,8 @@ def read_bundler(path: Path, config: DataConfig) -> Listing:
         for _ in range(points):
             position, _color, sightings = [numbers_in(next(rows)) for _ in range(3)]
             tracks.add(position, sightings)
-    folder, entries = searched(list_file.parent, shots, config)
+    home = list_file.parent  # OpenDroneMap's opensfm/ has undistorted copies, and the originals lie beside it
+    folder, entries = searched(home.parent if home.name == "opensfm" else home, shots, config)
     if _are_undistorted(shots, entries, tracks):
         log.info(f"The pictures of {path} are undistorted copies, so its k1 and k2 are not applied.")
         entries = [replace(entry, optics=replace(entry.optics, distortion=Distortion())) for entry in entries]
@@ -73,16 +74,13 @@ def _are_undistorted(shots: list[Shot], entries: list[Entry], tracks: Tracks) ->
 
 def _list_file(path: Path) -> Path:
     """Bundler keeps it one folder up. Other programs name it after the model, or as they please."""
-    stems = (
-        f"{path.name}.list",
-        f"{path.stem}.list",
-        path.stem.replace("bundle", "list") * ("bundle" in path.stem),
-        "list",
-    )
+    twin = path.stem.replace("bundle", "list")  # OpenSfM's bundle_r000.out has list_r000.out
+    twins = [f"{twin}.txt", f"{twin}.out"] if twin != path.stem else []
+    names = f"{path.stem}.lst", f"{path.name}.list.txt", f"{path.stem}.list.txt", *twins, "list.txt"
     for folder in path.resolve().parents[:2]:
         finder = Finder(folder)
-        named = (finder.exactly(name) for name in (f"{path.stem}.lst", *(f"{stem}.txt" for stem in stems)))
-        texts = (finder.matching(folder, "*.lst") + finder.matching(folder, "*.txt"))[:MAX_TRIED]
+        named = map(finder.exactly, names)
+        texts = [file for kind in ("*.lst", "*.txt", "list*.out") for file in finder.matching(folder, kind)][:MAX_TRIED]
         if found := next(filter(None, named), None):
             return found
         if len(lists := list(filter(_lists_pictures, texts))) == 1:

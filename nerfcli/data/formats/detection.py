@@ -66,6 +66,12 @@ _ODDLY_NAMED = (
     Format(read_transforms, "*.json", rb'"(file_path|transform_matrix)"'),
     Format(read_colmap, "cameras.bin cameras.txt images.bin images.txt"),
 )
+# Those that hold a whole model. In Meshroom 2025, SfMExpanding may stand in for StructureFromMotion.
+_MESHROOM_NODES = " ".join(
+    f"{cache}{node}/*/cameras.sfm"
+    for node in ("StructureFromMotion", "SfMExpanding", "SfMTransform")
+    for cache in ("MeshroomCache/", "")
+)
 _CONVERT = "Convert it to a COLMAP model or a transforms.json."
 FORMATS = (
     Format(read_transforms, "transforms_train.json transforms.json"),
@@ -84,12 +90,12 @@ FORMATS = (
     Format(read_reality_capture_csv, "*.csv", rb"(?i)#name\W{1,5}t?x\b|\bp[xy](_norm)?\W{1,5}p[xy]"),
     Format(
         read_meshroom,
-        "cameras.sfm MeshroomCache/StructureFromMotion/*/cameras.sfm *.sfm sfm.json",
+        f"cameras.sfm {_MESHROOM_NODES} *.sfm sfm.json",
         rb'"viewId"',
         "*.json",
     ),
     Format(read_opensfm, "reconstruction.json opensfm/reconstruction.json", rb'"shots"', "*.json"),
-    Format(read_bundler, "bundle/bundle.out *.out", rb"#\sBundle\sfile"),
+    Format(read_bundler, "bundle/bundle.out *.out opensfm/bundle_r*.out", rb"#\sBundle\sfile"),
     Format(read_nvm, "*.nvm"),
     Format(read_dtu, "cameras.npz cameras_sphere.npz cameras_large.npz", names="*.npz"),
     Format(read_scannet, "intrinsic/intrinsic_color.txt intrinsic_color.txt intrinsics_color.txt"),
@@ -101,7 +107,11 @@ UNREAD = (
     _unread(
         "a RealityCapture project", "*.rcproj *.rsproj *.rcalign *.rsalign", "Export its registration as XMP or CSV."
     ),
-    _unread("a Meshroom project", "*.mg sfm.abc", "Take the cameras.sfm of its node StructureFromMotion."),
+    _unread(
+        "a Meshroom project",
+        "*.mg sfm.abc sfmExpanded.abc",
+        "Take the cameras.sfm of its node StructureFromMotion or SfMExpanding.",
+    ),
     _unread("an OpenMVG scene", "sfm_data.json sfm_data.bin", "openMVG_main_openMVG2Colmap converts it."),
     _unread("a BlocksExchange file", "*.xml", _CONVERT, rb"<BlocksExchange"),
     _unread("Pix4D's calibration", "*_calibrated_camera_parameters.txt", _CONVERT),

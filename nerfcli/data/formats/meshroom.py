@@ -32,7 +32,9 @@ def read_meshroom(path: Path, config: DataConfig) -> Listing:
         _by_id(top, *keys) for keys in (("poses", "poseId"), ("rigs", "rigId"), ("intrinsics", "intrinsicId"))
     )
     if not poses:
-        raise UserError(f"{path} has no poses. Take the cameras.sfm of Meshroom's node StructureFromMotion.")
+        raise UserError(
+            f"{path} has no poses. Take the cameras.sfm of Meshroom's node StructureFromMotion or SfMExpanding."
+        )
     optics_of = cache(lambda key: _optics(lenses[key], version))
     views, shots = _objects(top, "views"), []
     for view in views:

@@ -213,6 +213,34 @@ def test_bundlers_list_may_have_any_name_and_undistorted_copies_lose_their_terms
     assert not read_capture(tmp_path, DataConfig(images="undistorted")).cameras.distortion.any()
 
 
+@pytest.mark.parametrize("named", ["", "opensfm", "opensfm/bundle_r000.out"])
+def test_opendronemaps_bundle_is_paired_with_its_own_list_and_the_original_pictures(tmp_path, named):
+    project = exports.bundler(tmp_path / "images")
+    write(tmp_path / "opensfm/image_list.txt", "\n".join(["lost.jpg", *JPEGS][::-1]))
+    write(tmp_path / "opensfm/list_r000.out", "\n".join(["lost.jpg", *JPEGS]))
+    write(tmp_path / "opensfm/list_r001.out", "other.jpg")
+    (tmp_path / "images/bundle/bundle.out").rename(tmp_path / "opensfm/bundle_r000.out")
+    (tmp_path / "images/list.txt").unlink()
+    save_pictures(tmp_path / "opensfm/undistorted/images", [f"{name}.tif" for name in JPEGS])
+    capture = read_capture(tmp_path / named)
+    assert capture.names == [f"images/{name}" for name in JPEGS]
+    assert_projects_as(capture, project)
+
+
+@pytest.mark.parametrize("named", ["", "MeshroomCache", "MeshroomCache/SfMExpanding"])
+def test_meshrooms_expanded_model_is_found_and_the_steps_before_it_are_passed_over(tmp_path, named):
+    project = exports.meshroom(tmp_path)
+    (model,) = tmp_path.rglob("cameras.sfm")
+    for node in ("CameraInit/a1/cameraInit.sfm", "SfMBootStrapping/a1/cameras.sfm"):
+        content = json.loads(model.read_text())
+        write(tmp_path / "MeshroomCache" / node, json.dumps(content | {"poses": content["poses"][:2]}))
+    (tmp_path / "MeshroomCache/StructureFromMotion").rename(tmp_path / "MeshroomCache/SfMExpanding")
+    write(tmp_path / "scan.mg", "{}")
+    capture = read_capture(tmp_path / named)
+    assert capture.source.parts[-3] == "SfMExpanding"
+    assert_projects_as(capture, project)
+
+
 def test_pictures_of_one_name_in_two_folders_need_a_choice(tmp_path):
     exports.metashape(tmp_path)
     shutil.copytree(tmp_path / "shoot/photos", tmp_path / "undistorted")
