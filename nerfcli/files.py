@@ -1,23 +1,31 @@
 """The package's own files, and the one way to write a file.
 
 A writer calls `require_writable` before its work and `replacing` after it. Both ask the guard, so no output takes the
-place of an input, and a failure never leaves half of a file.
+place of an input, and a failure never leaves half of a file. Work in progress has a hidden name that says which
+process it belongs to.
 """
 
 import os
+import platform
+import re
+import shutil
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
 
 from nerfcli.errors import NerfError, UserError
+from nerfcli.signature import is_ours, sign_png
 
-SIGNATURE = "written by nerfcli"
-"""In the header of a PLY, a JSON or an MP4, and at the end of a PNG. It tells an earlier output from a user's file."""
-
-_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_COMPUTER = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+_PARTIAL = re.compile(r"\..*\.(?P<computer>[0-9a-f]{8})-(?P<process>[0-9]{1,9})\.partial.*")
+_ABANDONED_SECONDS = 7 * 24 * 3600  # after which another computer's partial file is taken to have no writer
 _guard: ContextVar[Callable[[Path], None] | None] = ContextVar("guard", default=None)
 
 
@@ -48,9 +56,43 @@ def require_replaceable(path: Path) -> None:
         raise UserError(f"{path} is a folder, where a file is to be written. Choose another name.")
 
 
+def require_ours(path: Path) -> None:
+    """For a file that the user did not name: refuse if one is there that nerfcli did not write."""
+    if path.is_file() and not is_ours(path):
+        raise UserError(
+            f"{path} has no mark of being nerfcli's own, and would be lost. Choose another --out, or move that file."
+        )
+
+
+def free_name(path: Path) -> Path:
+    """`path`, or the first of NAME-2, NAME-3 and so on that nothing has yet."""
+    names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
 def _partial(path: Path) -> Path:
     # The suffix stays last because writers choose the format by it.
-    return path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    return path.with_name(f".{path.stem}.{_COMPUTER}-{os.getpid()}.partial{path.suffix}")
+
+
+def clear_partials(folder: Path) -> None:
+    """Delete the partial files and folders whose writers were killed. A folder may be shared between computers."""
+    for path in folder.glob(".*.partial*"):
+        with suppress(OSError):  # it may be another user's, or gone already
+            if not (name := _PARTIAL.fullmatch(path.name)):
+                continue
+            if name["computer"] == _COMPUTER:
+                is_abandoned = not psutil.pid_exists(int(name["process"]))
+            else:
+                is_abandoned = time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
+            if is_abandoned:
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+
+def partial_folder(parent: Path) -> TemporaryDirectory[str]:
+    """A hidden folder for work in progress. If a kill leaves it behind, the next work in `parent` clears it."""
+    clear_partials(parent)
+    return TemporaryDirectory(prefix=_partial(parent / "nerfcli").name, dir=parent, ignore_cleanup_errors=True)
 
 
 def require_writable(path: Path) -> None:
@@ -58,6 +100,7 @@ def require_writable(path: Path) -> None:
     try:
         require_replaceable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
+        clear_partials(path.parent)
         _partial(path).touch()
         _partial(path).unlink()
     except OSError as error:
@@ -70,16 +113,6 @@ def _rename(partial: Path, path: Path) -> Path:
             return partial.replace(path)
         time.sleep(0.1)
     return partial.replace(path)
-
-
-def sign_png(path: Path) -> None:
-    """Put a text chunk with the signature ahead of the last chunk (PNG, third edition, 11.3.3)."""
-    text = b"Comment\0" + SIGNATURE.encode()
-    with path.open("rb+") as file:
-        end = file.seek(max(path.stat().st_size - len(_PNG_END), 0))
-        if file.read() == _PNG_END:
-            file.seek(end)
-            file.write(len(text).to_bytes(4) + b"tEXt" + text + zlib.crc32(b"tEXt" + text).to_bytes(4) + _PNG_END)
 
 
 @contextmanager

@@ -67,9 +67,9 @@ def main() -> None:
         page.goto("http://spark.invalid/index.html")
         for suffix, (label, placement) in product((".ply", ".spz"), PLACEMENTS.items()):
             file = folder / f"{label}{suffix}"
-            to_file = write_splats(file, splats, placement)
-            # Spark leaves an SPZ in the format's own axes, as three.js has them.
-            to_file = to_file.then(OTHER_AXES) if suffix == ".spz" else to_file
+            to_file = write_splats(file, splats, placement, upright := label == "turned")
+            # Spark leaves an SPZ in the axes that it is stored in, which are a PLY's only in an upright one.
+            to_file = to_file.then(OTHER_AXES) if suffix == ".spz" and not upright else to_file
             to_field = pipeline.frame.to_capture.then(to_file).inverse().matrix
             drawn = SplatPipeline(pipeline, read_splats(file))
             ours = to_bytes(drawn.render(pinholes(pose[None], fov, (width, height))).color)

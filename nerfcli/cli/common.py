@@ -86,10 +86,10 @@ class SplatOption:
     def drawn(self, pipeline: "Pipeline") -> "Pipeline":
         if self.splat is None:
             return pipeline
-        from nerfcli.splats.formats import read_splats
+        from nerfcli.splats.opening import open_splats
         from nerfcli.splats.pipeline import SplatPipeline
 
-        return SplatPipeline(pipeline, read_splats(self.splat))
+        return SplatPipeline(pipeline, open_splats(pipeline, self.splat)[0])
 
 
 def harmless(text: str) -> str:

@@ -53,14 +53,24 @@ def run(options: Options) -> Result:
 
     from nerfcli.evaluation.evaluate import evaluate
 
-    pipeline = options.drawn(open_run(options))
-    summary = evaluate(pipeline, **arguments, draw=pipeline.render if options.splat else None)
+    pipeline, kept = open_run(options), None
+    if options.splat:
+        from nerfcli.splats.opening import open_splats
+        from nerfcli.splats.part import noted_region
+        from nerfcli.splats.pipeline import SplatPipeline
+
+        splats, notes = open_splats(pipeline, options.splat)
+        pipeline, kept = SplatPipeline(pipeline, splats), noted_region(pipeline, notes)
+        arguments |= {"draw": pipeline.render, "within": kept and kept.pixels}
+    summary = evaluate(pipeline, **arguments)
     lines = [f"{describe_views(summary)}, {summary['seconds_per_frame']:.3f} s a frame"]
     for key, (style, missing) in SCORES.items():
         if key in summary:
             lines.append(f"{key.upper():<6}{missing if summary[key] is None else style.format(summary[key])}")
     if summary["worst"] and summary["views"] > 1:
         lines.append("Worst {name}, at {psnr:.2f} dB".format(**summary["worst"]))
+    if kept:
+        lines.append("The file holds a part of the scene, so the pixels that show the rest are not scored.")
     if pipeline.config.train.appearance or pipeline.config.train.refine_poses:
         lines.append(summary["protocol"]["cameras"])
     if options.out is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 from nerfcli.cli.common import Result, log, open_run
-from nerfcli.cli.export_splat import FitOptions, fit, report
+from nerfcli.cli.export_splat import FitOptions, destination, fit, report
 from nerfcli.errors import UserError
 from nerfcli.files import require_writable
 from nerfcli.splats.settings import SplatSettings
@@ -55,6 +55,7 @@ def run(options: Options) -> Result:
         result = Result(f"Wrote {out}: {count:,} splats, {size / 1e6:.1f} MB", data)
     else:
         fitted = fit(pipeline, settings)
+        out = destination(out, fitted)
         page = export_page(pipeline, fitted.splats, out, title)
         result = report(pipeline, fitted, out, page.splats)
     advice = "Open it in a browser, send it, or put it on any static host."
@@ -62,12 +63,12 @@ def run(options: Options) -> Result:
 
 
 def _read(file: Path, pipeline: "Pipeline", settings: SplatSettings) -> "Splats":
-    from nerfcli.splats.export import region
-    from nerfcli.splats.formats import read_splats
+    from nerfcli.splats.opening import open_splats
+    from nerfcli.splats.part import region
 
     if unused := [f"--{name.replace('_', '-')}" for name in FOR_A_FIT if getattr(settings, name) is not None]:
         log.warning(f"With --splat nothing is fitted, so {' and '.join(unused)} will not be used.")
-    splats = read_splats(file)
+    splats, _ = open_splats(pipeline, file)
     if not len(splats):
         raise UserError(f"{file} holds no splats. Give a file from `nerfcli export splat`.")
     if keeps := region(pipeline, settings):

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from nerfcli.cli.common import JsonOption, Result, RunOptions, open_run
+from nerfcli.cli.common import JsonOption, Result, RunOptions, log, open_run
 from nerfcli.cli.display import duration, progress_display, time_left
 from nerfcli.cli.placement import PlacementOptions
-from nerfcli.files import require_writable
+from nerfcli.files import free_name, require_writable
 from nerfcli.splats.settings import SplatSettings
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class FitOptions(PlacementOptions, JsonOption, RunOptions):
     data: Annotated[Path | None, tyro.conf.arg(metavar="DATA")] = None
     """The capture, if it has moved since training."""
     upright: bool = False
-    """Centre the splats and stand them on the format's up axis: z for PLY, y for SPZ."""
+    """Centre the splats and stand them with -y up, as viewers of splats expect."""
 
     def settings(self) -> SplatSettings:
         return SplatSettings(**{key.name: getattr(self, key.name) for key in fields(SplatSettings)})
@@ -53,8 +53,10 @@ def run(options: Options) -> Result:
     require_writable(options.out)
     pipeline = open_run(options)
     fitted = fit(pipeline, settings)
-    to_file = write_splats(options.out, fitted.splats, placed(pipeline, fitted, settings, options.out.suffix.lower()))
-    result = report(pipeline, fitted, options.out, read_splats(options.out))
+    out = destination(options.out, fitted)
+    notes = [fitted.kept.note] if fitted.kept else []
+    to_file = write_splats(out, fitted.splats, placed(pipeline, fitted, settings), settings.upright, notes)
+    result = report(pipeline, fitted, out, read_splats(out))
     to_capture = to_file.inverse().matrix + 0.0
     lines = [result.text]
     if settings.length:
@@ -78,6 +80,15 @@ def fit(pipeline: "Pipeline", settings: SplatSettings) -> "Fitted":
         return fit_splats(pipeline, settings, show)
 
 
+def destination(out: Path, fitted: "Fitted") -> Path:
+    """Where the splats go. Those of an interrupted fit replace no file."""
+    if not (fitted.stopped_by and out.exists()):
+        return out
+    beside = free_name(out.with_stem(f"{out.stem}.unfinished"))
+    log.warning(f"The fit is unfinished, so {out} is kept, and this one is written as {beside.name}.")
+    return beside
+
+
 def _figures(progress: "Progress") -> str:
     return f"step {progress.step:,}, {time_left(progress)}{progress.splats:,} splats"
 
@@ -86,7 +97,7 @@ def report(pipeline: "Pipeline", fitted: "Fitted", out: Path, written: "Splats")
     """What a command says once the file `out` holds `written`. An interrupted fit does not wait for its score."""
     from nerfcli.splats.export import held_out_psnr
 
-    psnr, views = held_out_psnr(pipeline, written, None if fitted.stopped_by else fitted.capture)
+    psnr, views = held_out_psnr(pipeline, written, None if fitted.stopped_by else fitted.capture, fitted.kept)
     size, spent = out.stat().st_size, f"{fitted.steps:,} steps in {duration(fitted.seconds)}"
     target = "the photographs" if fitted.capture else "the field's renders"
     lines = [
@@ -94,7 +105,8 @@ def report(pipeline: "Pipeline", fitted: "Fitted", out: Path, written: "Splats")
         f"Wrote {out}: {len(written):,} splats, {size / 1e6:.1f} MB",
     ]
     if psnr is not None:
-        lines.append(f"PSNR  {psnr:.2f} dB on {views} held-out view{'s' * (views != 1)}")
+        part = ", without the pixels that show what was cut away" * bool(fitted.kept)
+        lines.append(f"PSNR  {psnr:.2f} dB on {views} held-out view{'s' * (views != 1)}{part}")
     data: dict[str, Any] = {"out": out, "bytes": size, "splats": len(written), "sh_degree": written.degree}
     data |= {"psnr": psnr, "views": views, "steps": fitted.steps, "seconds": fitted.seconds}
     data |= {"fitted_to": "photographs" if fitted.capture else "renders", "finished": not fitted.stopped_by}

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from nerfcli import limits
 from nerfcli.errors import NerfError, UserError
+from nerfcli.files import partial_folder
 
 ARCHIVES = (".zip", ".r3d")
 ANY_GROWTH = 256 << 20  # bytes that even the smallest zip may unpack to
@@ -30,7 +31,7 @@ def unpacked(path: Path) -> Path:
 
 @cache
 def _unpacked(path: Path, size: int, _changed: int) -> tempfile.TemporaryDirectory:
-    home = tempfile.TemporaryDirectory(prefix="nerfcli-")
+    home = partial_folder(Path(tempfile.gettempdir()))
     try:
         _unpack(path, size, Path(home.name, path.name))
     except BaseException:

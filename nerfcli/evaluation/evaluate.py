@@ -13,7 +13,7 @@ from nerfcli import checkpoint
 from nerfcli.errors import UserError
 from nerfcli.evaluation.lpips import Lpips, load_lpips
 from nerfcli.evaluation.report import Report
-from nerfcli.evaluation.scoring import Draw, compare, summarize, warm_up
+from nerfcli.evaluation.scoring import Draw, Within, compare, summarize, warm_up
 from nerfcli.evaluation.selection import Exam, are_moved, find_capture, select_views
 from nerfcli.files import guarded
 from nerfcli.geometry.rays import Crop
@@ -36,11 +36,13 @@ def evaluate(
     depth: bool = False,
     lpips: bool = False,
     draw: Draw | None = None,
+    within: Within | None = None,
 ) -> dict[str, Any]:
     """Score a pipeline or a run against its photographs, and return what `nerfcli eval --json` prints.
 
     The arguments are that command's options. A lone width as `resolution` keeps the aspect ratio.
     draw: makes the pictures in place of `pipeline.render`, from the same camera's index, size and crop.
+    within: says which pixels of a view are scored, where only a part of the scene is drawn.
     """
     require_folder_for_depth(depth, out)
     if not isinstance(pipeline, Pipeline):
@@ -49,7 +51,8 @@ def evaluate(
     chosen = select_views(pipeline, capture, split, views, *_size_and_crop(resolution, crop))
     exam = Exam(capture, pipeline.config.data, split, chosen)
     with guarded(Guard([pipeline.file, capture.source, pipeline.config.data]).check):
-        return score(pipeline, exam, None if out is None else Path(out), depth, load_lpips() if lpips else None, draw)
+        folder = None if out is None else Path(out)
+        return score(pipeline, exam, folder, depth, load_lpips() if lpips else None, draw, within)
 
 
 def _size_and_crop(resolution: Any, crop: Any) -> tuple[Resolution | None, Crop | None]:
@@ -70,7 +73,13 @@ def require_folder_for_depth(depth: bool, out: object) -> None:
 
 
 def score(
-    pipeline: Pipeline, exam: Exam, out: Path | None, depth: bool, lpips: Lpips | None, draw: Draw | None = None
+    pipeline: Pipeline,
+    exam: Exam,
+    out: Path | None,
+    depth: bool,
+    lpips: Lpips | None,
+    draw: Draw | None = None,
+    within: Within | None = None,
 ) -> dict[str, Any]:
     names = [view.name for view in exam.views]
     report = None if out is None else Report(out, names, depth, exam.capture.image_paths)
@@ -83,7 +92,9 @@ def score(
             undo.callback(setattr, module, "training", module.training)
         warm_up(pipeline.eval(), exam.views[0], draw)
         for view in tqdm(exam.views, "Scoring", unit="frame", disable=None, leave=False):
-            comparison = compare(pipeline, exam.capture, view, depth, data=exam.data, lpips=lpips, draw=draw)
+            comparison = compare(
+                pipeline, exam.capture, view, depth, data=exam.data, lpips=lpips, draw=draw, within=within
+            )
             scores.append(comparison.score)
             if report:
                 report.add(comparison)
@@ -91,6 +102,7 @@ def score(
         scores, exam.views, exam.split, pipeline.config.train, lpips is not None, are_moved(pipeline, exam)
     )
     summary |= {"finished": pipeline.finished, "field": checkpoint.field_name(pipeline)}
+    summary["protocol"]["pixels"] = "part" if within else "all"
     summary["losses"] = list(pipeline.loss_names)
     if report:
         report.finish(summary)

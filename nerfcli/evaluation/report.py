@@ -14,7 +14,8 @@ from nerfcli.errors import UserError
 from nerfcli.evaluation.contact_sheet import MAX_ROWS, sheet_row, stack
 from nerfcli.evaluation.scoring import Comparison
 from nerfcli.evaluation.selection import spread
-from nerfcli.files import replacing, require_writable
+from nerfcli.files import replacing, require_ours, require_writable
+from nerfcli.signature import NPY_PADDING, SIGNATURE, is_ours
 
 log = logging.getLogger("nerfcli")
 
@@ -45,6 +46,21 @@ def _inside(name: str) -> PurePosixPath:
     return PurePosixPath(*("__" if part == ".." else part for part in parts or ["_"]))
 
 
+def _save_depth(path: Path, depth: np.ndarray) -> None:
+    """As `np.save` does, but with the longer header that marks the file. The numbers start at a multiple of 64."""
+    header = (repr({"descr": "<f4", "fortran_order": False, "shape": depth.shape}) + NPY_PADDING).ljust(373) + "\n"
+    magic = np.lib.format.magic(1, 0) + len(header).to_bytes(2, "little")
+    path.write_bytes(magic + header.encode() + depth.astype("<f4").tobytes())
+
+
+def _is_from_before_marks(path: Path, folder: Path) -> bool:
+    """Version 0.1.0 marked neither depth nor the contact sheet. The scores, which it wrote last, vouch for them."""
+    metrics, sheet = folder / METRICS, folder / CONTACT_SHEET
+    if path.suffix not in (".npy", ".jpg") or not (path.exists() and is_ours(metrics)) or is_ours(sheet):
+        return False
+    return path.stat().st_mtime <= metrics.stat().st_mtime
+
+
 class Report:
     """Writes each frame as it is scored, and keeps only small pictures for the contact sheet."""
 
@@ -63,6 +79,8 @@ class Report:
         depths = [folder / f"{stem}.depth.npy" for stem in self._stems if with_depth]
         for path in (*renders, *depths, folder / METRICS, folder / CONTACT_SHEET):
             require_writable(path)
+            if not _is_from_before_marks(path, folder):
+                require_ours(path)
 
     def add(self, comparison: Comparison) -> None:
         """Frames come in the order of their names in the constructor."""
@@ -72,14 +90,14 @@ class Report:
             Image.fromarray(comparison.render.numpy()).save(partial, compress_level=3)
         if self._with_depth:
             with replacing(self._folder / f"{stem}.depth.npy") as partial:
-                np.save(partial, comparison.depth.float().numpy())
+                _save_depth(partial, comparison.depth.float().numpy())
         if number in self._on_sheet:
             self._rows.append(sheet_row(comparison))
         self._frames.append(asdict(comparison.score) | {"file": f"{stem}.png"})
 
     def finish(self, summary: dict[str, Any]) -> None:
         with replacing(self._folder / CONTACT_SHEET) as partial:
-            stack(self._rows).save(partial, quality=92, subsampling=0)
+            stack(self._rows).save(partial, quality=92, subsampling=0, comment=SIGNATURE)
         for frame in [] if "lpips" in summary else self._frames:
             del frame["lpips"]
         with replacing(self._folder / METRICS) as partial:

@@ -22,6 +22,8 @@ from nerfcli.rendering.image import Picture, Size
 
 Draw = Callable[[int, Size, Crop | None], Picture]
 """Makes the picture of one of the pipeline's cameras, over its background, as `Pipeline.render` does."""
+Within = Callable[[View], Tensor]
+"""Says which of a view's pixels are scored, as bool [H, W]."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def compare(
     data: DataConfig | None = None,
     lpips: Lpips | None = None,
     draw: Draw | None = None,
+    within: Within | None = None,
 ) -> Comparison:
     pixels = read_photograph(capture, view.photograph, view.size, data or pipeline.config.data, view.crop)
     start = time.perf_counter()
@@ -75,6 +78,8 @@ def compare(
         target = target + (1 - pixels.alpha[..., None])
         color = color + (1 - picture.opacity.cpu()[..., None]) * (1 - pipeline.background)
     photograph, render, used = to_bytes(target), to_bytes(color), pixels.used
+    if within:
+        used = within(view) if used is None else used & within(view)
     height, width = render.shape[:2]
     scores = (
         psnr(render, photograph, used),

@@ -10,12 +10,13 @@ import numpy as np
 
 from nerfcli.export.paths.keyframe_file import square
 from nerfcli.export.paths.path import GL_AXES
-from nerfcli.files import SIGNATURE, replacing, require_writable
+from nerfcli.files import replacing, require_writable
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import Lens
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Catalog, Pipeline
+from nerfcli.signature import SIGNATURE
 
 log = logging.getLogger("nerfcli")
 

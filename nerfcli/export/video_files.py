@@ -16,7 +16,8 @@ from PIL import Image
 
 from nerfcli import limits
 from nerfcli.errors import NerfError, UserError
-from nerfcli.files import SIGNATURE, replacing, require_replaceable, require_writable, sign_png
+from nerfcli.files import partial_folder, replacing, require_ours, require_replaceable, require_writable
+from nerfcli.signature import SIGNATURE, sign_png
 
 log = logging.getLogger("nerfcli")
 
@@ -46,6 +47,7 @@ def video_format(out: Path) -> VideoFormat:
     require_writable(out / "render_00000.png")
     for earlier in _frames_in(out):
         require_replaceable(earlier)
+        require_ours(earlier)
     return "folder"
 
 
@@ -91,7 +93,7 @@ def _write_folder(out: Path, frames: Iterable[np.ndarray]) -> None:
     """The frames of an earlier video are replaced, and every other file stays."""
     target = out
     try:
-        with tempfile.TemporaryDirectory(prefix=".partial", dir=out) as staging:
+        with partial_folder(out) as staging:
             names = set()
             for number, frame in enumerate(frames):
                 target = out / f"render_{number:05}.png"

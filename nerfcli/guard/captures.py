@@ -1,10 +1,11 @@
 """Whether a file is part of a capture.
 
-A file that a pose file names always is. So is any picture, point cloud, JSON or video from another program inside a
-capture's folder: it may be a mask that only an option names, a reduced copy, or a frame that has no pose.
+A file that a pose file names always is. So is any picture, JSON, video or 3D model from another program inside a
+capture's folder: it may be a mask that only an option names, a frame that has no pose, or the scanner's own mesh.
 """
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,13 +19,17 @@ from nerfcli.data.discovery import read_capture
 from nerfcli.data.formats.detection import find_pose_files, find_unread
 from nerfcli.data.formats.finder import PICTURES, Folder
 from nerfcli.errors import NerfError
-from nerfcli.guard.disk import Identity, ends, folders_above, identity, is_from_another_program, is_our_output, real
+from nerfcli.guard.disk import Identity, folders_above, identity, real
 from nerfcli.poses.report import read_report
 from nerfcli.poses.sources import Source, find_source, is_video
+from nerfcli.signature import ends, is_ours
 
 log = logging.getLogger("nerfcli")
 
 _NAMED_BY_POSE_FILES = (*PICTURES, ".npy", ".ply")
+# The kinds of file that are both outputs and parts of captures, and what their first bytes hold.
+_MAGIC = {".png": b"PNG", ".ply": b"ply", ".json": rb"[{\[]", ".mp4": b"ftyp"}
+_MAGIC |= dict.fromkeys((".obj", ".stl", ".glb", ".spz"), b".")
 _MAX_JSON_FILES = 64  # of one folder
 
 
@@ -51,7 +56,7 @@ class KnownCaptures:
         is_a_source = identity(file) in map(identity, self._places)
         if is_a_source or (suffix == ".json" and _lists_frames(file) and not self._is_a_spare_copy(file)):
             return "a capture's own pose file"
-        if is_from_another_program(file) and (root := self._capture_above(path)):
+        if _is_from_another_program(file) and (root := self._capture_above(path)):
             return f"one of the capture's own files in {root}, as far as nerfcli can tell"
         if suffix in _NAMED_BY_POSE_FILES:
             for parts in self._around(path):
@@ -76,11 +81,14 @@ class KnownCaptures:
         return filter(None, (self._read(real(place), config) for place in places for config in self._configs))
 
     def _capture_above(self, path: Path) -> Path | None:
-        return next(filter(self._is_a_capture, folders_above(path)), None)
+        """A pose file of an unusual name makes a capture of its folder only if the command reads it."""
+        read = (file for file in self._places if file.is_file() and _lists_frames(file) and not is_ours(file))
+        homes = {real(file).parent for file in read}
+        return next((folder for folder in folders_above(path) if folder in homes or self._is_a_capture(folder)), None)
 
     def _is_a_spare_copy(self, file: Path) -> bool:
         """Whether `export cameras` wrote it, and its pictures have other poses."""
-        if not is_our_output(file):
+        if not is_ours(file):
             return False
         if (copy := self._read(file, DataConfig())) is None or self._capture_above(copy.first_picture):
             return True
@@ -97,6 +105,11 @@ class KnownCaptures:
         return False
 
 
+def _is_from_another_program(file: Path) -> bool:
+    magic = _MAGIC.get(file.suffix.lower())
+    return bool(magic and re.search(magic, ends(file)[:64])) and not is_ours(file)
+
+
 def _lists_frames(file: Path) -> bool:
     content = ends(file)
     return b"file_path" in content and b"transform_matrix" in content
@@ -109,7 +122,7 @@ def _usual_pose_files(folder: Path) -> list[Path]:
 
 
 def _is_a_capture(folder: Path) -> bool:
-    return not all(map(is_our_output, _usual_pose_files(folder)))
+    return not all(map(is_ours, _usual_pose_files(folder)))
 
 
 def _pose_files(folder: Path) -> list[Path]:

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -11,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from nerfcli.errors import UserError
+from nerfcli.files import partial_folder
 from nerfcli.poses.report import FILE_NAME, PoseReport, earlier_warnings, read_report
 from nerfcli.poses.settings import PoseSettings
 from nerfcli.poses.sources import find_source
@@ -80,18 +79,18 @@ def _appearing_whole(out: Path) -> Iterator[Path]:
     It lies inside `out`, which may be a mount point or the working directory, and so cannot be replaced.
     """
     new_folders = [folder for folder in (out, *out.parents) if not folder.exists()]
-    partial = out / f".{uuid.uuid4().hex}.partial"
     try:
-        partial.mkdir(parents=True)
+        out.mkdir(parents=True, exist_ok=True)
+        work = partial_folder(out)
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
     try:
-        yield partial
+        yield (partial := Path(work.name))
         _require_vacant(out)
         for entry in sorted(partial.iterdir(), key=lambda entry: entry.name == FILE_NAME):
             entry.rename(out / entry.name)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        work.cleanup()
         with suppress(OSError):
             for folder in new_folders:
                 folder.rmdir()

@@ -8,8 +8,6 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from nerfcli.data.capture import Capture
@@ -17,7 +15,6 @@ from nerfcli.errors import UserError
 from nerfcli.evaluation.scoring import compare
 from nerfcli.evaluation.selection import find_capture, select_views
 from nerfcli.export.meshing.placement import Placed
-from nerfcli.export.subject import Subject, find_subject
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.fitting.growth import Keeps
@@ -27,6 +24,7 @@ from nerfcli.splats.fitting.seeding import seed
 from nerfcli.splats.fitting.trust import with_trust
 from nerfcli.splats.fitting.views import photograph_views, rendered_views, views_between
 from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.part import Kept, region
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.splats.settings import SplatSettings
 from nerfcli.training.signals import held_signals
@@ -35,6 +33,7 @@ log = logging.getLogger("nerfcli")
 
 SECONDS_BETWEEN_REPORTS = 0.25
 MAX_SCORED_VIEWS = 50
+Z_UP_TO_Y_DOWN = Similarity((90, 0, 0))  # viewers of splats take -y for up
 
 
 @dataclass(frozen=True)
@@ -53,35 +52,7 @@ class Fitted:
     steps: int
     seconds: float
     stopped_by: int  # the signal that ended the fit early, or 0
-    subject: Subject | None = None
-
-
-@dataclass(frozen=True)
-class Kept:
-    """Says of points [P, 3] in the field's space whether the splats there are kept."""
-
-    test: Keeps
-    subject: Subject | None = None
-
-    def __call__(self, points: Tensor) -> Tensor:
-        return self.test(points).to(points.device)
-
-
-def region(pipeline: Pipeline, settings: SplatSettings) -> Kept | None:
-    """The one place that says which splats are kept. None keeps all."""
-    if settings.subject:
-        subject = find_subject(pipeline, settings.box, settings.upright_box)
-        return Kept(subject.contains, subject)
-    if not (corners := settings.box or settings.upright_box):
-        return None
-    low, high = torch.tensor(corners, dtype=torch.float64).view(2, 3)
-    to_box = pipeline.frame.to_capture if settings.box else pipeline.frame.upright_to_field.inverse()
-
-    def in_box(points: Tensor) -> Tensor:
-        points = torch.from_numpy(to_box.points(points.double().numpy()))
-        return ((low <= points) & (points <= high)).all(-1)
-
-    return Kept(in_box)
+    kept: Kept | None
 
 
 def fit_splats(
@@ -110,7 +81,7 @@ def fit_splats(
                 on_progress(Progress(fit.steps, reported := seconds, fraction, fit.count, finished=False))
         splats = _kept(fit.result(), keeps).moved(pipeline.frame.to_capture)
         on_progress(Progress(fit.steps, seconds, min(fraction, 1), len(splats), finished=True))
-    return Fitted(splats, capture, fit.steps, seconds, stop.number, keeps.subject if keeps else None)
+    return Fitted(splats, capture, fit.steps, seconds, stop.number, keeps)
 
 
 def _capture(pipeline: Pipeline, data: Path | None) -> Capture | None:
@@ -139,7 +110,7 @@ def _kept(splats: Splats, keeps: Keeps | None) -> Splats:
     return kept
 
 
-def placed(pipeline: Pipeline, fitted: Fitted, settings: SplatSettings, suffix: str) -> Similarity:
+def placed(pipeline: Pipeline, fitted: Fitted, settings: SplatSettings) -> Similarity:
     """From the capture's coordinates to a file's.
 
     A subject's surface is what is measured, since faint splats stray from it. Without one, what lies in the scene's
@@ -149,15 +120,17 @@ def placed(pipeline: Pipeline, fitted: Fitted, settings: SplatSettings, suffix: 
         return Similarity()
     points = pipeline.frame.points_to_field(fitted.splats.means).numpy()
     inside = np.abs(points).max(1) <= 1
-    points = fitted.subject.points if fitted.subject else points[inside] if inside.any() else points
-    to_file = Placed.of(points, pipeline.frame, settings, ".ply", fitted.subject)
+    subject = fitted.kept.subject if fitted.kept else None
+    points = subject.points if subject else points[inside] if inside.any() else points
+    to_file = Placed.of(points, pipeline.frame, settings, ".ply", subject)
     from_field = Similarity(to_file.matrix[:3, :3] / to_file.scale, to_file.scale, to_file.matrix[:3, 3])
     standing = pipeline.frame.to_capture.inverse().then(from_field)
-    # An SPZ's y is up, and its writer makes that of -y.
-    return standing.then(Similarity((90, 0, 0))) if settings.upright and suffix == ".spz" else standing
+    return standing.then(Z_UP_TO_Y_DOWN) if settings.upright else standing
 
 
-def held_out_psnr(pipeline: Pipeline, splats: Splats, capture: Capture | None) -> tuple[float | None, int]:
+def held_out_psnr(
+    pipeline: Pipeline, splats: Splats, capture: Capture | None, kept: Kept | None
+) -> tuple[float | None, int]:
     """The mean over the test views that the capture still has, as `eval --splat` finds it, and their number."""
     present = set(capture.names if capture else ())
     frames = enumerate(zip(pipeline.catalog.names, pipeline.catalog.splits, strict=True))
@@ -167,5 +140,6 @@ def held_out_psnr(pipeline: Pipeline, splats: Splats, capture: Capture | None) -
     drawn = SplatPipeline(pipeline, splats)
     views = select_views(pipeline, capture, "test", min(len(tests), MAX_SCORED_VIEWS), among=tests)
     scoring = tqdm(views, "Scoring", unit="frame", disable=None, leave=False, delay=1)
-    scores = [score for view in scoring if (score := compare(drawn, capture, view).score.psnr) is not None]
+    found = (compare(drawn, capture, view, within=kept.pixels if kept else None).score.psnr for view in scoring)
+    scores = [score for score in found if score is not None]
     return (fmean(scores) if scores else None), len(scores)

@@ -15,7 +15,7 @@ from nerfcli.checkpoint import FILE_NAME, field_name
 from nerfcli.config.files import OWN_PART_NOTE, is_written_by_nerfcli, to_yaml
 from nerfcli.data.archive import is_archive
 from nerfcli.errors import NerfError, UserError
-from nerfcli.files import guarded, replacing
+from nerfcli.files import guarded, replacing, require_ours
 from nerfcli.inspection.suspects import Findings
 from nerfcli.pipeline import Pipeline
 from nerfcli.poses import is_video
@@ -55,12 +55,21 @@ class RunFolder:
     def findings(self) -> Path:
         return self.path / "findings.json"
 
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
     def holds_a_run(self) -> bool:
         return self.checkpoint.exists() or self.config.exists()
 
-    def require_no_foreign_config(self) -> None:
-        """A config.yaml without a checkpoint is a run's only if it is just as nerfcli writes one."""
-        if self.config.exists() and not self.checkpoint.exists() and not is_written_by_nerfcli(self.config):
+    def require_no_foreign_files(self) -> None:
+        """Without a checkpoint, a file with the name of a run's is one only if it is just as nerfcli writes it."""
+        if self.checkpoint.exists():
+            return
+        require_ours(self.findings)
+        if self.lock.is_file() and self.lock.stat().st_size:  # locking would empty it
+            require_ours(self.lock)
+        if self.config.exists() and not is_written_by_nerfcli(self.config):
             raise UserError(
                 f"{self.config} was not written by a run, and a run in {self.path} would replace it. "
                 "Choose another --out, or rename that file."
@@ -100,7 +109,7 @@ class RunFolder:
         lock = self._locked()
         was_empty = not self.holds_a_run()
         try:
-            for file in (self.checkpoint, self.config):
+            for file in (self.checkpoint, self.config, self.findings):
                 for left_by_a_kill in self.path.glob(f".{file.stem}.*.partial{file.suffix}"):
                     left_by_a_kill.unlink()
             with guarded(None):  # the lock's holder alone replaces the run's files
@@ -112,14 +121,14 @@ class RunFolder:
             lock.release()
             if abandoned:
                 with suppress(OSError):
-                    Path(lock.lock_file).unlink(missing_ok=True)
+                    self.lock.unlink(missing_ok=True)
                     for folder in new_folders:
                         folder.rmdir()
 
     def _locked(self) -> FileLock:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file, but a run needs a folder. Choose another --out.")
-        lock = FileLock(self.path / ".lock", timeout=0)
+        lock = FileLock(self.lock, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()

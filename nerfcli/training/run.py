@@ -18,6 +18,7 @@ from nerfcli.config.changes import Changes, changed, merged
 from nerfcli.config.files import ConfigSource, changes_in
 from nerfcli.errors import UserError
 from nerfcli.fields.own import OwnField
+from nerfcli.files import clear_partials
 from nerfcli.inspection.suspects import Findings
 from nerfcli.ops.backends import choose
 from nerfcli.pipeline import Pipeline
@@ -142,8 +143,9 @@ def _require_one_backend(job: Job) -> None:
 
 
 def _claim(job: Job, changes: Changes, held: ExitStack) -> Config | None:
-    """Lock the folder, and return the settings to start from. A run that is refused or done is left untouched."""
+    """Lock the folder, and return the settings to start from. A run that is refused or done is not changed."""
     if _starting_config(job, changes) is None:
+        clear_partials(job.folder.path)
         return None
     held.enter_context(job.folder.claimed())
     # Another trainer may have come and gone since the first look.
@@ -152,7 +154,7 @@ def _claim(job: Job, changes: Changes, held: ExitStack) -> Config | None:
 
 def _starting_config(job: Job, changes: Changes) -> Config | None:
     folder = job.folder
-    folder.require_no_foreign_config()
+    folder.require_no_foreign_files()
     if folder.holds_a_run() and not job.resume:
         raise UserError(f"{folder.path} holds a run already. Add --resume to carry it on, or choose another --out.")
     if not folder.checkpoint.exists():

@@ -1,5 +1,6 @@
 """No command destroys its inputs. Every attempt must be refused with status 2, and leave every file as it was."""
 
+import gzip
 import json
 import shutil
 from dataclasses import fields
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import trimesh
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import nerfcli
 from nerfcli.cli.main import COMMANDS, OUTPUT_OPTIONS
@@ -193,6 +196,94 @@ def test_masks_and_depth_outside_the_capture_are_kept(cli, refused, demo_capture
 def test_a_texture_never_replaces_a_photograph(refused, trained_run, tmp_path):
     save_pictures(json_capture(tmp_path), ["a_texture.png"])
     refused("export", "mesh", trained_run, "--out", tmp_path / "a.obj", "--texture", 64)
+
+
+OBJ = ("export", "mesh", "RUN", "--out", "vase.obj", "--texture", 64, "--resolution", 16)
+SCORES = ("RUN", "--views", 1, "--resolution", 16, "--depth", "--out", ".")
+UNNAMED = [
+    *((OBJ, name) for name in ("vase.mtl", "vase_texture.png")),
+    *(
+        (("eval", *SCORES), name)
+        for name in ("test/r_000.png", "test/r_000.depth.npy", "metrics.json", "contact_sheet.jpg")
+    ),
+    (("compare", *SCORES), "demo/metrics.json"),
+    (("export", "video", "RUN", "--out", ".", *QUICK_VIDEO), "render_00001.png"),
+]
+
+
+def save_as_another_program(file):
+    """An edit of what is there, with its comments carried over."""
+    if file.suffix == ".png":
+        picture, notes = Image.open(file), PngInfo()
+        notes.add_text("Comment", picture.text["Comment"])
+        picture.save(file, pnginfo=notes)
+    elif file.suffix == ".jpg":
+        Image.new("RGB", (8, 8)).save(file)
+    elif file.suffix == ".npy":
+        np.save(file, 2 * np.load(file))
+    else:
+        file.write_text(file.read_text() + "Ns 90\n" if file.suffix == ".mtl" else '{"psnr": 31.2, "ssim": 0.9}')
+
+
+@pytest.mark.parametrize(("words", "name"), UNNAMED, ids=[name for _, name in UNNAMED])
+def test_a_file_that_was_not_named_is_replaced_only_if_nerfcli_wrote_it(
+    cli, refused, trained_run, tmp_path, monkeypatch, words, name
+):
+    if words is OBJ:
+        pytest.importorskip("xatlas")
+    monkeypatch.chdir(tmp_path)
+    words = [trained_run if word == "RUN" else word for word in words]
+    assert cli(*words)[0] == cli(*words)[0] == 0
+    save_as_another_program(tmp_path / name)
+    assert Path(name).name in refused(*words)
+
+
+def test_a_users_frame_past_the_end_of_a_video_is_not_deleted(refused, tiny_run, tmp_path):
+    save_pictures(tmp_path, FRAMES[5:6])
+    assert FRAMES[5] in refused("export", "video", tiny_run, "--out", tmp_path, *QUICK_VIDEO)
+
+
+def test_scores_from_before_depth_and_contact_sheets_were_marked_are_replaced(cli, tiny_run, tmp_path):
+    words = ("eval", tiny_run, "--views", 1, "--resolution", 16, "--depth", "--out", tmp_path)
+    assert cli(*words)[0] == 0
+    for name in ("test/r_000.depth.npy", "contact_sheet.jpg"):
+        save_as_another_program(tmp_path / name)
+    (tmp_path / "metrics.json").touch()
+    assert cli(*words)[0] == 0
+
+
+@pytest.mark.parametrize("name", ["findings.json", ".lock"])
+def test_train_keeps_a_file_that_only_has_the_name_of_a_runs(refused, demo_capture, tmp_path, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    assert name in refused("train", demo_capture, "--out", tmp_path, "--max-steps", 1)
+
+
+@pytest.mark.parametrize("name", ["splat.ply", "splat.spz", "mesh.ply", "mesh.obj", "mesh.glb", "mesh.stl"])
+def test_splats_or_a_mesh_inside_a_capture_are_replaced_only_if_nerfcli_wrote_them(
+    cli, refused, trained_run, tmp_path, name
+):
+    kind, out = name.partition(".")[0], json_capture(tmp_path) / "results" / name
+    words = ("export", kind, trained_run, "--out", out, *(QUICK_FIT if kind == "splat" else ("--resolution", 16)))
+    assert cli(*words)[0] == cli(*words)[0] == 0
+    if kind == "mesh":
+        trimesh.creation.box().export(out)
+    elif name == "splat.spz":
+        out.write_bytes(gzip.compress(gzip.decompress(out.read_bytes())))
+    else:  # as PlayCanvas's programs save it: with our comments, and without normals
+        out.write_bytes(out.read_bytes().replace(b"float n", b"float m", 3))
+    refused(*words)
+    (tmp_path / "transforms.json").unlink()
+    assert cli(*words)[0] == 0
+
+
+def test_a_pose_file_of_any_name_makes_a_capture_of_its_folder_for_its_own_run(
+    cli, refused, demo_capture, tiny_config, tmp_path
+):
+    capture = shutil.copytree(demo_capture, tmp_path / "capture", ignore=shutil.ignore_patterns("*_test.json"))
+    poses = (capture / "transforms_train.json").rename(capture / "mine.json")
+    assert cli("train", poses, "--out", tmp_path / "run", "--config", tiny_config)[0] == 0
+    trimesh.creation.box().export(capture / "scan.glb")
+    refused("export", "mesh", tmp_path / "run", "--out", capture / "scan.glb")
 
 
 def test_a_file_that_the_command_reads_is_kept_under_any_name(cli, refused, tiny_run, tmp_path):

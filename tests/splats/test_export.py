@@ -1,5 +1,6 @@
 """`export splat`, and the commands that draw its files."""
 
+import gzip
 import json
 import shutil
 import signal
@@ -14,7 +15,8 @@ from PIL import Image
 
 import nerfcli
 from nerfcli.data.synthetic import write_scene
-from nerfcli.splats.formats import ply, read_splats, spz
+from nerfcli.splats.fitting.loop import Fit
+from nerfcli.splats.formats import ply, read_splats, read_with_notes, spz, write_splats
 
 SHORT = "--max-steps", 40, "--count", 500
 
@@ -72,11 +74,9 @@ def test_a_box_keeps_only_what_is_in_it(cli, trained_run, tmp_path):
     assert len(means) > 100 and means[:, 0].min() >= 0 > means[:, 1].min()
 
 
-@pytest.mark.parametrize(("suffix", "reader", "up"), [(".ply", ply, (0, 0, 1)), (".spz", spz, (0, -1, 0))])
-def test_an_upright_file_stands_on_its_floor_and_is_still_drawn_in_place(
-    cli, trained_run, tmp_path, suffix, reader, up
-):
-    out = tmp_path / f"a{suffix}"
+@pytest.mark.parametrize(("suffix", "reader"), [(".ply", ply), (".spz", spz)])
+def test_an_upright_file_stands_on_its_floor_and_is_still_drawn_in_place(cli, trained_run, tmp_path, suffix, reader):
+    out, up = tmp_path / f"a{suffix}", (0, -1, 0)
     plain = as_json(cli, "export", "splat", trained_run, "--out", out, *SHORT)
     upright = as_json(cli, "export", "splat", trained_run, "--out", out, *SHORT, "--upright")
     with out.open("rb") as file:
@@ -84,16 +84,53 @@ def test_an_upright_file_stands_on_its_floor_and_is_still_drawn_in_place(
     assert np.quantile(heights, 0.01) > -0.02 and heights.min() < 0.02
     assert np.array(upright["to_capture"])[:3, :3] @ up == pytest.approx(nerfcli.load(trained_run).config.scene.up)
     assert upright["psnr"] == pytest.approx(plain["psnr"], abs=0.1)
+    assert suffix == ".ply" or gzip.decompress(out.read_bytes()).endswith(spz.IN_PLY_AXES)
 
 
-def test_the_subject_is_cut_from_its_ground_and_stands_at_its_real_height(cli, tmp_path):
-    write_scene(tmp_path / "capture", "unbounded", size=48, views=24, test_views=1)
-    assert cli("train", tmp_path / "capture", "--out", tmp_path / "run", "--max-steps", 400)[0] == 0
-    as_json(cli, "export", "splat", tmp_path / "run", "--out", tmp_path / "a.ply", *SHORT, "--subject", "--height", 110)
+@pytest.mark.parametrize("suffix", [".ply", ".spz"])
+def test_a_file_that_a_converter_left_half_a_turn_off_is_turned_back(cli, trained_run, fitted, tmp_path, suffix):
+    out, report = fitted
+    write_splats(tmp_path / f"a{suffix}", read_splats(out).moved(spz.OTHER_AXES))
+    status, scores, errors = cli("eval", trained_run, "--splat", tmp_path / f"a{suffix}", "--json")
+    assert (status, "turned back" in errors) == (0, True)
+    assert json.loads(scores)["psnr"] == pytest.approx(report["psnr"], abs=0.2)
+    pages = [
+        as_json(cli, "export", "page", trained_run, "--splat", file, "--out", tmp_path / "a.html")["camera"]
+        for file in (out, tmp_path / f"a{suffix}")
+    ]
+    np.testing.assert_allclose(*(page["transform_matrix"] for page in pages), atol=0.02)
+
+
+@pytest.fixture(scope="module")
+def on_the_ground(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ground")
+    write_scene(folder / "capture", "unbounded", size=48, views=24, test_views=1)
+    assert cli("train", folder / "capture", "--out", folder / "run", "--max-steps", 400)[0] == 0
+    return folder / "run"
+
+
+@pytest.mark.parametrize("part", [("--subject",), ("--upright-box", -0.5, -0.5, -0.5, 0.5, 0.5, 0.5, "--up", 0, 1, 1)])
+def test_a_part_is_scored_on_its_own_pixels_and_a_hole_in_it_counts(cli, on_the_ground, tmp_path, part):
+    fit, file = ("--max-steps", 300, "--count", 2000, *part), tmp_path / "a.spz"
+    page = as_json(cli, "export", "page", on_the_ground, "--out", tmp_path / "a.html", *fit)
+    report = as_json(cli, "export", "splat", on_the_ground, "--out", file, *fit)
+    scores = as_json(cli, "eval", on_the_ground, "--splat", file)
+    assert (scores["psnr"], scores["protocol"]["pixels"]) == (pytest.approx(report["psnr"], abs=1e-6), "part")
+    assert page["psnr"] == pytest.approx(report["psnr"], abs=0.2)
+
+    splats, notes = read_with_notes(file)
+    write_splats(file, splats)
+    assert as_json(cli, "eval", on_the_ground, "--splat", file)["psnr"] < report["psnr"] - 8
+    write_splats(file, splats[splats.means[:, 0] > 0], notes=notes[2:])
+    assert as_json(cli, "eval", on_the_ground, "--splat", file)["psnr"] < report["psnr"] - 5
+
+
+def test_the_subject_is_cut_from_its_ground_and_stands_at_its_real_height(cli, on_the_ground, tmp_path):
+    as_json(cli, "export", "splat", on_the_ground, "--out", tmp_path / "a.ply", *SHORT, "--subject", "--height", 110)
     captured = read_splats(tmp_path / "a.ply").means.numpy()  # a ball and a box, from z = -0.6 to 0.5
     assert len(captured) > 20 and np.abs(captured[:, :2]).max() < 1.3 and captured[:, 2].min() > -0.6
     with (tmp_path / "a.ply").open("rb") as file:
-        np.testing.assert_allclose(ply.read(file)[0].means[:, 2], 100 * (captured[:, 2] + 0.6), atol=10)
+        np.testing.assert_allclose(-ply.read(file)[0].means[:, 1], 100 * (captured[:, 2] + 0.6), atol=10)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +170,20 @@ def test_ctrl_c_writes_what_there_is(trained_run, tmp_path):
             process.kill()
     assert process.returncode == 130 and not report["finished"]
     assert len(read_splats(tmp_path / "a.ply")) == report["splats"] > 100
+
+
+@pytest.mark.parametrize("name", ["splat.ply", "splat.spz", "page.html"])
+def test_an_interrupted_fit_is_written_beside_an_earlier_file(cli, trained_run, tmp_path, monkeypatch, name):
+    out, step = tmp_path / name, Fit.step
+    words = "export", out.stem, trained_run, "--out", out, *SHORT, "--json"
+    assert cli(*words)[0] == 0
+    finished = out.read_bytes()
+    monkeypatch.setattr(Fit, "step", lambda *arguments: (step(*arguments), signal.raise_signal(signal.SIGINT)))
+    for ending in (".unfinished", ".unfinished-2"):
+        status, report, errors = cli(*words)
+        beside = out.with_stem(out.stem + ending)
+        assert (status, json.loads(report)["out"], beside.name in errors) == (130, str(beside), True)
+        assert out.read_bytes() == finished != beside.read_bytes()
 
 
 def test_eval_draws_a_crop_exactly_and_the_splats_own_depth(cli, trained_run, fitted, tmp_path):

@@ -50,7 +50,7 @@ def test_splats_come_back_as_they_were_written_and_an_ordinary_scene_is_not_move
     splats, path = cloud(degree=degree), tmp_path / f"scene{suffix.upper()}"
     assert np.array_equal(write_splats(path, splats).matrix, np.eye(4))
     assert_alike(read_splats(path), splats, 0.04, [3.0, 0, 1])
-    assert b"nerfcli" not in path.read_bytes()
+    assert b"to_capture" not in path.read_bytes()
 
 
 @each_format
@@ -168,6 +168,37 @@ def test_other_tools_plys_are_read(tmp_path, data):
 def test_an_infinite_logit_is_an_opaque_splat(tmp_path):
     (tmp_path / "a.ply").write_bytes(ply_header(1) + struct.pack("<14f", *[1] * 6, math.inf, *[1] * 7))
     assert read_splats(tmp_path / "a.ply").opacity_logits.sigmoid().item() == 1
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{0: math.nan}, {1: math.inf}, {4: -math.inf}, {6: math.nan}, {8: math.nan}, dict.fromkeys(range(10, 14), 0)],
+)
+def test_a_splat_that_is_not_finite_is_left_out_and_counted(tmp_path, caplog, damage):
+    rows = np.vstack([ROWS, ROWS]).astype("<f4")
+    rows[1, list(damage)] = list(damage.values())
+    (tmp_path / "a.ply").write_bytes(ply_header(4) + rows.tobytes())
+    assert np.array_equal(read_splats(tmp_path / "a.ply").means, rows[[0, 2, 3], :3])
+    assert "1 of the 4 splats" in caplog.text
+
+
+def test_an_upright_spz_has_a_plys_axes_and_says_so(tmp_path):
+    splats = cloud(5, degree=0)
+    write_splats(tmp_path / "a.spz", splats, upright=True)
+    data = gzip.decompress((tmp_path / "a.spz").read_bytes())
+    stored = [int.from_bytes(data[at : at + 3], "little", signed=True) / 2 ** data[13] for at in range(16, 61, 3)]
+    np.testing.assert_allclose(stored, splats.means.ravel(), atol=0.002)
+    assert (data[14], data[16 + 5 * 20 :]) == (2, bytes.fromhex("0300bead 04000000 06000000"))
+    assert_alike(read_splats(tmp_path / "a.spz"), splats, 0.04, [3.0, 0, 1])
+
+
+def test_an_upright_spz_from_version_0_1_is_read_back_into_the_captures_coordinates(tmp_path):
+    splats, upright = cloud(), Similarity((90, 0, 0), shift=(0, 2, 0))
+    write_splats(tmp_path / "a.spz", splats.moved(upright))
+    note = "nerfcli to_capture 1 0 0 0 0 0 1 0 0 -1 0 2"
+    with (tmp_path / "b.spz").open("wb") as file, gzip.GzipFile(note, "wb", fileobj=file) as stream:
+        stream.write(gzip.decompress((tmp_path / "a.spz").read_bytes()))
+    assert_alike(read_splats(tmp_path / "b.spz"), splats, 0.04, [3.0, 0, 1])
 
 
 def test_an_spz_of_version_2_with_degree_4_and_an_extension_is_read(tmp_path):

@@ -15,7 +15,8 @@ from PIL import Image
 from nerfcli.export.meshing.placement import float32_offset
 from nerfcli.export.meshing.texture import Texture
 from nerfcli.export.meshing.triangles import CHUNK, area_vectors, chunks, unit
-from nerfcli.files import SIGNATURE, replacing
+from nerfcli.files import replacing
+from nerfcli.signature import SIGNATURE
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def _write_lines(file: BinaryIO, line: str, *columns: np.ndarray) -> None:
 
 def _write_obj(file: BinaryIO, model: Model, library: str | None) -> None:
     position, numbers = "v" + f" %.{model.decimals}f" * 3, model.faces + 1
+    file.write(f"# {SIGNATURE}\n".encode())
     if isinstance(model.colors, Texture):
         file.write(f"mtllib {library}\nusemtl surface\n".encode())
         _write_lines(file, position, model.vertices)
@@ -110,6 +112,7 @@ def _write_glb(file: BinaryIO, model: Model) -> None:
         primitive["attributes"] = {name.lstrip("_"): index for name, index in primitive["attributes"].items()}
         if not visual:  # glTF's default material is a metal
             primitive["material"], document["materials"] = 0, [{"pbrMetallicRoughness": {"metallicFactor": 0}}]
+        document["asset"]["generator"] = SIGNATURE
         document["nodes"] = [{"mesh": 0, "name": "mesh", "translation": model.offset.tolist()}]
 
     parts: dict[str, Any] = {"vertex_normals": model.normals[source], "vertex_attributes": attributes, "visual": visual}

@@ -9,7 +9,7 @@ from nerfcli import limits
 from nerfcli.config import Between, Section
 from nerfcli.errors import UserError
 from nerfcli.export.boxes import Corners, check_boxes
-from nerfcli.files import require_writable
+from nerfcli.files import require_ours, require_writable
 
 Positive = Annotated[float, Between(1e-6, 1e9)]
 
@@ -106,6 +106,8 @@ class MeshSettings(SurfaceSettings):
             raise UserError(f"--preview is {self.preview}, which is the mesh's texture. Choose another name.")
         for path in filter(None, [*self.files, self.preview]):
             require_writable(path)
+        for path in self.files[1:]:
+            require_ours(path)
         if self.texture and find_spec("xatlas") is None:
             raise UserError(
                 "--texture needs xatlas, which is compiled where it has no wheel. To get it: pip install xatlas\n"

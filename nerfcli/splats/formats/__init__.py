@@ -1,13 +1,20 @@
-"""Splat files. One that is not in the capture's coordinates records the way back, where other readers do not look."""
+"""Splat files. They carry notes where other readers do not look, such as the way back to the capture's coordinates."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
+
+import torch
 
 from nerfcli.errors import UserError
 from nerfcli.files import replacing
 from nerfcli.geometry.similarity import Similarity
+from nerfcli.signature import SIGNATURE
 from nerfcli.splats.formats import ply, spz
 from nerfcli.splats.formats.placing import find_record, record
 from nerfcli.splats.gaussians import Splats
+
+log = logging.getLogger("nerfcli")
 
 FORMATS = {".ply": ply, ".spz": spz}
 
@@ -19,12 +26,15 @@ def require_splat_suffix(path: Path) -> None:
 
 def read_splats(path: Path | str) -> Splats:
     """The splats of a PLY or SPZ file, taken back to the capture's coordinates if the file says how."""
-    path = Path(path)
+    return read_with_notes(Path(path))[0]
+
+
+def read_with_notes(path: Path) -> tuple[Splats, list[str]]:
     try:
         with path.open("rb") as file:
             require_splat_suffix(path)
             splats, notes = FORMATS[path.suffix.lower()].read(file)
-        to_capture = find_record(notes)
+        splats, to_capture = _finite(splats, path), find_record(notes)
     except UserError:
         raise
     except OSError as error:
@@ -33,11 +43,33 @@ def read_splats(path: Path | str) -> Splats:
         raise UserError(
             f"{path} cannot be read as Gaussian splats: {error!s:.200}. Give a whole file from `nerfcli export splat`."
         ) from error
-    return splats.moved(to_capture) if to_capture else splats
+    return (splats.moved(to_capture) if to_capture else splats), notes
 
 
-def write_splats(path: Path | str, splats: Splats, placement: Similarity | None = None) -> Similarity:
+def _finite(splats: Splats, path: Path) -> Splats:
+    """Other trainers write the splats that diverged, too. A quaternion of zeros is no rotation either."""
+    parts = [part.isfinite().unsqueeze(-1).flatten(1).all(1) for part in vars(splats).values()]
+    sound = torch.stack([*parts, splats.rotations.any(1)]).all(0)
+    if sound.all():
+        return splats
+    if not sound.any():
+        raise ValueError("the numbers of every splat are not finite")
+    log.warning(
+        f"Left out {int((~sound).sum()):,} of the {len(splats):,} splats of {path}, whose numbers are not finite."
+    )
+    return splats[sound]
+
+
+def write_splats(
+    path: Path | str,
+    splats: Splats,
+    placement: Similarity | None = None,
+    upright: bool = False,
+    notes: Sequence[str] = (),
+) -> Similarity:
     """Write splats that are in the capture's coordinates. `placement` moves them in the file, as --upright does.
+
+    `upright` says that -y is up after that.
 
     Returns the similarity from the capture's coordinates to the file's. It is `placement`, and then an offset or a
     change of unit if the format's numbers cannot hold the scene as it stands.
@@ -49,5 +81,5 @@ def write_splats(path: Path | str, splats: Splats, placement: Similarity | None 
     if len(splats):
         to_file = to_file.then(writer.holding(splats.moved(to_file)))
     with replacing(path) as partial, partial.open("wb") as file:
-        writer.write(file, splats.moved(to_file), record(to_file.inverse()))
+        writer.write(file, splats.moved(to_file), [record(to_file.inverse()), SIGNATURE, *notes], upright)
     return to_file

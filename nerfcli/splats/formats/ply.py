@@ -27,11 +27,11 @@ def holding(splats: Splats) -> Similarity:
     return near_origin(splats, 2**19)
 
 
-def write(file: BinaryIO, splats: Splats, note: str) -> None:
+def write(file: BinaryIO, splats: Splats, notes: list[str], upright: bool) -> None:
     names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3)]
     names += [*_numbered("f_rest", 3 * splats.harmonics.shape[1] - 3), "opacity"]
     names += [*_numbered("scale", 3), *_numbered("rot", 4)]
-    lines = ["ply", "format binary_little_endian 1.0", *([f"comment {note}"] if note else [])]
+    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {note}" for note in notes if note)]
     lines += [f"element vertex {len(splats)}", *(f"property float {name}" for name in names), "end_header\n"]
     file.write("\n".join(lines).encode())
     for start in range(0, len(splats), ROWS_AT_ONCE):
@@ -79,8 +79,6 @@ def read(file: BinaryIO) -> tuple[Splats, list[str]]:
         columns(["opacity"])[:, 0].clamp(-MAX_LOG, MAX_LOG),
         columns(_numbered("f_dc", 3) + bands).unflatten(1, (-1, 3)),
     )
-    if not all(part.isfinite().all() for part in vars(splats).values()):
-        raise ValueError("some of its numbers are not finite")
     return splats, header.comments
 
 

@@ -23,9 +23,12 @@ HEADER = struct.Struct("<4sIIBBBx")  # magic, version, count, degree, fractional
 MAGIC = b"NGSP"
 HAS_EXTENSIONS = 2
 MAX_RATIO = 1032  # deflate can do no better, and Niantic's reader holds Zstandard to about the same
-MAX_NOTE = 1024
+MAX_NOTES = 1024  # bytes
+NAME_AND_COMMENT = 8 | 16  # gzip's flags
 # A PLY's axes are taken to be right, down and forward, and an SPZ's are right, up and back.
 OTHER_AXES = Similarity(np.diag([1.0, -1.0, -1.0]))
+# The extension SPZ_ADOBE_coordinate_system: its type, its length, and the code of "right, down, forward".
+IN_PLY_AXES = struct.pack("<III", 0xADBE0003, 4, 6)
 
 
 def holding(splats: Splats) -> Similarity:
@@ -34,40 +37,54 @@ def holding(splats: Splats) -> Similarity:
     return offset.then(quantizing.change_of_unit(splats.moved(offset)))
 
 
-def write(file: BinaryIO, splats: Splats, note: str) -> None:
-    """Harmonics get the finest step that leaves the file a sixth of a PLY's size, or the finest if none does."""
-    splats, ply_bytes = splats.moved(OTHER_AXES), 4 * len(splats) * (14 + 3 * splats.harmonics.shape[1])
-    files = (_compressed(splats, step, note) for step in quantizing.HARMONICS_STEPS)
+def write(file: BinaryIO, splats: Splats, notes: list[str], upright: bool) -> None:
+    """Harmonics get the finest step that leaves the file a sixth of a PLY's size, or the finest if none does.
+
+    PlayCanvas's programs take every SPZ to have a PLY's axes. So an upright one has those, and tells the others so.
+    """
+    splats, extensions = (splats, IN_PLY_AXES) if upright else (splats.moved(OTHER_AXES), b"")
+    ply_bytes = 4 * len(splats) * (14 + 3 * splats.harmonics.shape[1])
+    files = (_compressed(splats, step, extensions) for step in quantizing.HARMONICS_STEPS)
     finest = next(files)
-    file.write(next((data for data in chain([finest], files) if 6 * len(data) <= ply_bytes), finest))
+    file.write(
+        _with_notes(next((data for data in chain([finest], files) if 6 * len(data) <= ply_bytes), finest), notes)
+    )
 
 
-def _compressed(splats: Splats, harmonics_step: int, note: str) -> bytes:
-    """The note is gzip's field for a file's name, which SPZ does not use."""
+def _compressed(splats: Splats, harmonics_step: int, extensions: bytes) -> bytes:
     packed, buffer = quantizing.pack(splats, harmonics_step), io.BytesIO()
-    with gzip.GzipFile(note, "wb", 6, buffer, mtime=0) as stream:
-        stream.write(HEADER.pack(MAGIC, 3, len(splats), splats.degree, packed.fractional_bits, 0))
+    with gzip.GzipFile("", "wb", 6, buffer, mtime=0) as stream:
+        flags = HAS_EXTENSIONS if extensions else 0
+        stream.write(HEADER.pack(MAGIC, 3, len(splats), splats.degree, packed.fractional_bits, flags))
         for part in packed.parts:
             stream.write(part.tobytes())
             stream.flush()  # each property gets a Huffman code of its own
+        stream.write(extensions)
     return buffer.getvalue()
 
 
+def _with_notes(data: bytes, notes: list[str]) -> bytes:
+    """The first goes into gzip's field for a name, and the others into its comment (RFC 1952). SPZ uses neither."""
+    fields = "{}\0{}\0".format(notes[0], "\n".join(notes[1:]))
+    return data[:3] + bytes([NAME_AND_COMMENT]) + data[4:10] + fields.encode() + data[10:]
+
+
 def read(file: BinaryIO) -> tuple[Splats, list[str]]:
-    """The splats, and the note in gzip's header."""
-    start, max_bytes = file.read(MAX_NOTE), MAX_RATIO * os.fstat(file.fileno()).st_size
+    """The splats, and the notes in gzip's header."""
+    start, max_bytes = file.read(MAX_NOTES), MAX_RATIO * os.fstat(file.fileno()).st_size
     file.seek(0)
     try:
         if start.startswith(MAGIC):
-            packed = _read_streams(file, max_bytes)
+            packed, extensions = _read_streams(file, max_bytes)
         elif start.startswith(b"\x1f\x8b"):
             with gzip.GzipFile(fileobj=file) as stream:
-                packed = _read_gzip(stream, max_bytes)
+                packed, extensions = _read_gzip(stream, max_bytes)
         else:
             raise ValueError("it starts with neither gzip's header nor SPZ's")
     except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError, struct.error) as error:
         raise ValueError("it is cut short or damaged") from error
-    return quantizing.unpack(packed).moved(OTHER_AXES), [start[10:].partition(b"\0")[0].decode("latin-1")]
+    splats, fields = quantizing.unpack(packed), start[10:].decode("latin-1").split("\0")[:2]
+    return (splats if IN_PLY_AXES in extensions else splats.moved(OTHER_AXES)), "\n".join(fields).split("\n")
 
 
 @dataclass(frozen=True)
@@ -105,8 +122,8 @@ def _parse_header(data: bytes, versions: tuple[int, ...], max_bytes: int) -> _He
     return header
 
 
-def _read_gzip(stream: gzip.GzipFile, max_bytes: int) -> quantizing.Packed:
-    """Up to version 3, the header and the parts follow each other in one stream.
+def _read_gzip(stream: gzip.GzipFile, max_bytes: int) -> tuple[quantizing.Packed, bytes]:
+    """Up to version 3, the header, the parts and the extensions follow each other in one stream.
 
     Its bytes are counted before any is kept, so that a false count costs no memory.
     """
@@ -114,14 +131,16 @@ def _read_gzip(stream: gzip.GzipFile, max_bytes: int) -> quantizing.Packed:
     size, spare = HEADER.size + header.count * sum(header.widths), header.has_extensions * limits.SPZ_EXTENSION_BYTES
     header.require(stream.seek(size + spare + 1), size, spare)
     stream.seek(HEADER.size)
-    return header.packed(stream.read(header.count * width) for width in header.widths)
+    return header.packed(stream.read(header.count * width) for width in header.widths), stream.read()
 
 
-def _read_streams(file: BinaryIO, max_bytes: int) -> quantizing.Packed:
-    """In version 4, a table gives the sizes of a Zstandard stream for each part that is not empty."""
+def _read_streams(file: BinaryIO, max_bytes: int) -> tuple[quantizing.Packed, bytes]:
+    """In version 4, the extensions come first. A table then gives the sizes of a Zstandard stream for each part."""
     header = _parse_header(file.read(HEADER.size), (4,), max_bytes)
     sizes = [header.count * width for width in header.widths]
-    file.seek(*struct.unpack("<I", file.read(4)))
+    (table_start,) = struct.unpack("<I", file.read(4))
+    extensions = file.read(min(max(table_start - file.tell(), 0), limits.SPZ_EXTENSION_BYTES))
+    file.seek(table_start)
     table = [struct.unpack("<QQ", file.read(16)) for size in sizes if size]
     if file.tell() + sum(stored for stored, _ in table) != os.fstat(file.fileno()).st_size:
         raise EOFError
@@ -130,4 +149,4 @@ def _read_streams(file: BinaryIO, max_bytes: int) -> quantizing.Packed:
         header.require(stated, sizes[index])
         parts[index] = zstandard.ZstdDecompressor().stream_reader(file.read(stored)).read(stated + 1)
         header.require(len(parts[index]), stated)
-    return header.packed(parts)
+    return header.packed(parts), extensions
