@@ -46,7 +46,7 @@ class DataConfig(Section):
     backdrop: bool | None = None
     """Whether photographs without alpha show an object on a plain backdrop. By default their borders tell."""
     depth_scale: Annotated[float, Between(1e-12, 1e12)] | None = None
-    """The capture's units in one step of a depth image. By default the capture's own, or else 0.001."""
+    """The capture's units in one step of a depth image. By default the one that fits the cameras."""
     memory_gb: Annotated[float, Between(1e-6, 1e6)] | None = None
     """GiB for decoded images; a larger capture takes turns in it. By default a share of the free memory."""
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,8 +44,6 @@ class FrameFiles:
     """Where it is 0, the depth is unknown."""
     depth_window: tuple[float, float, float, float] | None = None
     """For depth from another lens: the scales and then the shifts that take a place in the image to its place there."""
-    black_rim: bool = False
-    """Whether undistortion left black edges, which are left out."""
     apply_exif: bool = False
     """Whether the camera describes the image as its EXIF tag turns it, rather than as it is stored."""
 
@@ -70,10 +69,14 @@ class Capture:
     """Of the frames that are listed, but have no usable pose."""
     other_files: frozenset[Path] = frozenset()
     """Its pose files, calibrations and points, and what they name but nothing uses."""
+    borders: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
+    """For a width and height: bool [H, W], the bars or corners that all such pictures have. They are left out."""
     depth_scale: float = MILLIMETRE
     """The capture's units in one step of a depth image."""
     max_depth: float = math.inf
     """Depth past this counts as unknown."""
+    depth_agreement: float | None = None
+    """Of the places that two frames both see, the share whose depths agree."""
     transparent_colors: tuple[int, ...] = ()
     """Greys, from 0 to 255, whose pixels count as transparent."""
     points: SparsePoints | None = None

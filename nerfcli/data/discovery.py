@@ -11,6 +11,7 @@ from nerfcli import limits
 from nerfcli.config import DataConfig
 from nerfcli.data.archive import is_archive, unpacked
 from nerfcli.data.assembly import assemble
+from nerfcli.data.borders import with_borders
 from nerfcli.data.capture import Capture
 from nerfcli.data.doubts import with_doubts
 from nerfcli.data.formats.colmap import largest_model
@@ -18,6 +19,7 @@ from nerfcli.data.formats.detection import find_odd_names, find_pose_files, find
 from nerfcli.data.formats.finder import Folder
 from nerfcli.data.formats.json_text import read_json
 from nerfcli.data.formats.listing import some
+from nerfcli.data.masks import NO_MASKS
 from nerfcli.errors import UserError
 
 log = logging.getLogger("nerfcli")
@@ -99,8 +101,9 @@ def _read_file(path: Path, config: DataConfig) -> Capture:
         raise UserError(f"{path} is not a pose file, or is damaged. {_advice_on_file(path)}")
     with np.errstate(all="ignore"):  # what overflows is no number, and its frame is skipped
         listing = read(path, config)
-    has_unit = listing.depth_scale is not None or config.depth_scale is not None
-    return with_doubts(assemble(listing, config), has_unit)
+    insists = config.depth_scale is not None
+    capture = with_doubts(assemble(listing, config), insists, insists or listing.depth_scale is not None)
+    return capture if config.ignore_masks == NO_MASKS else with_borders(capture)
 
 
 def _captures_among(paths: list[Path]) -> list[Path]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from nerfcli.config import DataConfig
 from nerfcli.data.capture import Capture, FrameFiles
 from nerfcli.data.image_files import (
+    UNDOING,
     read_alpha,
     read_color,
     read_confidence,
@@ -26,8 +27,6 @@ from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Crop
 
 ASPECT_TOLERANCE = 0.02
-BLACK, WIDEST_RIM = 32, 0.1  # of 255, with room for JPEG's noise; of a side
-UNDOING = {6: 8, 8: 6}  # EXIF's two quarter turns; every other orientation undoes itself
 
 
 @dataclass
@@ -53,7 +52,7 @@ def optional_layers(capture: Capture, index: int, config: DataConfig) -> tuple[b
     """Whether a frame has alpha, ignored pixels and depth, told without decoding it."""
     files = capture.files[index]
     alpha = bool(files.alpha or capture.transparent_colors or read_header(files.image).has_alpha)
-    has_dead_edge = files.black_rim or index in capture.folded
+    has_dead_edge = capture.cameras.size(index) in capture.borders or index in capture.folded
     return (
         bool(files.empty_mask or (alpha and config.alpha == "empty")),
         bool(files.ignore_mask or files.dynamic_mask or has_dead_edge or (alpha and config.alpha == "ignore")),
@@ -84,11 +83,9 @@ def _aligned(values: np.ndarray, path: Path, files: FrameFiles, size: tuple[int,
     return upright
 
 
-def _color(files: FrameFiles, size: tuple[int, int]) -> Image.Image:
-    color = read_color(files.image)
-    if files.apply_exif:
-        color = Image.fromarray(turned(np.asarray(color), read_header(files.image).orientation))
-    if color.size != size:
+def _color(files: FrameFiles, size: tuple[int, int], shrink: int) -> Image.Image:
+    color = read_color(files.image, files.apply_exif, shrink)
+    if color.size not in (size, (size[0] / shrink, size[1] / shrink)):
         raise UserError(
             f"{files.image} is {color.width}x{color.height}, but its camera is {size[0]}x{size[1]}. "
             "If the file has just changed, start again."
@@ -99,17 +96,6 @@ def _color(files: FrameFiles, size: tuple[int, int]) -> Image.Image:
 def _make_empty(color: Image.Image, empty: np.ndarray) -> None:
     alpha = np.asarray(color.getchannel("A")) if color.mode == "RGBA" else np.uint8(255)
     color.putalpha(Image.fromarray(alpha * ~empty))
-
-
-def _black_rim(color: Image.Image) -> np.ndarray:
-    """The black pixels that reach an edge along their row or column, and those next to them, which blend with them."""
-    dark = np.asarray(color.convert("L")) < BLACK
-    rim, blended = np.zeros_like(dark), round(max(dark.shape) / 500)
-    for turns in range(4):
-        rows = np.rot90(dark, turns)
-        widths = np.logical_and.accumulate(rows[: int(WIDEST_RIM * len(rows))]).sum(0)
-        np.rot90(rim, turns)[...] |= np.arange(len(rows))[:, None] < np.where(widths > 0, widths + blended, 0)
-    return rim
 
 
 def without_rays(capture: Capture, index: int, size: tuple[int, int]) -> np.ndarray:
@@ -140,16 +126,20 @@ def frame_depth(capture: Capture, index: int) -> np.ndarray | None:
 
 
 def _read_frame(
-    capture: Capture, index: int, config: DataConfig
+    capture: Capture, index: int, config: DataConfig, shrink: int = 1
 ) -> tuple[Image.Image, np.ndarray | None, np.ndarray | None]:
-    """The colour and the ignored pixels at the size on disk, and the depth at its own size."""
+    """The colour and the ignored pixels at the size on disk, and the depth at its own size.
+
+    A colour without alpha may come `shrink` times smaller.
+    """
     files, size = capture.files[index], capture.cameras.size(index)
 
     def fitted(read: Callable[[Path], np.ndarray], path: Path) -> np.ndarray:
         values = _aligned(read(path), path, files, size)
         return values if values.shape[:2] == size[::-1] else nearest(values, size, Crop(0, 0, *size))
 
-    color, ignored = _color(files, size), []
+    gains_alpha = files.alpha or files.empty_mask or capture.transparent_colors
+    color, ignored = _color(files, size, 1 if gains_alpha else shrink), []
     if files.alpha:
         color.putalpha(Image.fromarray(fitted(read_alpha, files.alpha)))
     for grey in capture.transparent_colors:
@@ -162,8 +152,10 @@ def _read_frame(
         ignored.append(~fitted(read_mask, files.ignore_mask))
     if files.dynamic_mask:
         ignored.append(fitted(read_grey, files.dynamic_mask) > 0)
-    if files.black_rim:
-        ignored.append(_black_rim(color))
+    if size in capture.borders:
+        ignored.append(capture.borders[size])
+        if color.mode == "RGBA":  # a transparent border shows no empty space
+            color.putalpha(Image.fromarray(np.asarray(color.getchannel("A")) | ignored[-1] * np.uint8(255)))
     if index in capture.folded:
         ignored.append(without_rays(capture, index, size))
     return color, np.logical_or.reduce(ignored) if ignored else None, frame_depth(capture, index)
@@ -201,8 +193,10 @@ def read_photograph(
 
 
 def read_compact(capture: Capture, index: int, size: tuple[int, int], config: DataConfig) -> Layers:
-    """What `read_photograph` gives, to within a byte and several times sooner."""
-    (image, ignored, depth), whole = _read_frame(capture, index, config), Crop(0, 0, *size)
+    """What `read_photograph` gives, to within a byte for sRGB, and several times sooner."""
+    (width, height), whole = capture.cameras.size(index), Crop(0, 0, *size)
+    shrink = width // size[0] if width % size[0] == 0 and width * size[1] == height * size[0] else 1
+    image, ignored, depth = _read_frame(capture, index, config, shrink)
     if image.mode == "RGBA":
         image = image.convert("RGBa")
     if image.size == size:

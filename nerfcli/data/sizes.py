@@ -17,12 +17,12 @@ Size = tuple[int, int]
 
 def measure_pictures(images: list[Path], optics: list[Optics], source: Path) -> tuple[list[Size], list[bool]]:
     """Each picture's size, and whether that is after the turn that its EXIF tag asks for."""
-    sizes, turns = [], []
+    sizes, headers, turns = [], [], []
     rescaled: list[str] = []
     stretched: list[str] = []
     worst_dropped = 0.0, ""
     for image, lens in zip(images, optics, strict=True):
-        header = read_header(image)
+        headers.append(header := read_header(image))
         size = header.width, header.height
         if fault := lens.fault(size):
             raise UserError(f"{source}: the camera of {image.name} has an impossible {fault}. Check its calibration.")
@@ -41,6 +41,9 @@ def measure_pictures(images: list[Path], optics: list[Optics], source: Path) -> 
     if worst_dropped[0] > 0.001:
         pixels, term = worst_dropped
         log.warning(f"The lens of {source} is read without {term}, which moves no pixel by more than {pixels:.2g}.")
+    # A half turn shows in no size, so it is treated as the capture's quarter turns are.
+    if {turn for turn, header in zip(turns, headers, strict=True) if header.orientation in QUARTER_TURNS} == {True}:
+        turns = [header.orientation > 1 for header in headers]
     if any(turns):
         log.info(f"Pictures turned by their EXIF tags, to match their cameras: {sum(turns):,}")
     if rescaled:
@@ -50,7 +53,7 @@ def measure_pictures(images: list[Path], optics: list[Optics], source: Path) -> 
             f"Pictures of a slightly different shape than their cameras: {len(stretched):,}. {stretched[0]}. "
             "Each axis is scaled by its own ratio, which is wrong if they were cropped."
         )
-    return sizes, turns
+    return sizes, [turn != header.opens_upright for turn, header in zip(turns, headers, strict=True)]
 
 
 def _dropped(lens: Optics, size: Size, source: Path) -> tuple[float, str]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from nerfcli.config import DataConfig
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import scaled_size
-from nerfcli.data.depth_agreement import measure_depth, neighbours, values_at
+from nerfcli.data.depth_agreement import neighbours, values_at
 from nerfcli.data.images import read_compact
 from nerfcli.scene.layout import evenly
 
@@ -54,8 +54,7 @@ class Agreement:
 
 
 def measure_agreement(capture: Capture, config: DataConfig) -> Agreement:
-    depth = measure_depth(capture)
-    return Agreement(depth.share if depth else None, _in_view(capture), _likeness(capture, config))
+    return Agreement(capture.depth_agreement, _in_view(capture), _likeness(capture, config))
 
 
 def _in_view(capture: Capture) -> float | None:

@@ -22,8 +22,8 @@ log = logging.getLogger("nerfcli")
 def write_frames(path: Path, images: Path, settings: PoseSettings) -> list[Picture]:
     """Each picture is named after its frame's number in the video, counted from 0."""
     video = open_video(path)
-    if video.encoding.transfer != "sdr":
-        log.info("The video is HDR (%s), and is converted to sRGB.", video.encoding.transfer.upper())
+    if video.encoding.is_hdr:
+        log.info("The video is HDR (%s), and is converted to sRGB.", str(video.encoding.transfer).upper())
     survey = picking.survey(_previews(video))
     length = len(survey.travel)
     require_few_enough_frames(path, length)

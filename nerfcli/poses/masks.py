@@ -47,8 +47,9 @@ def write_masks(source: Source, pictures: list[Picture], capture: Path) -> None:
 
 
 def _fitted(used: np.ndarray, mask: Path, photograph: Path, size: tuple[int, int]) -> np.ndarray:
-    """A mask follows its photograph's stored pixels, unless its shape shows that it is upright already."""
-    for values in (turned(used, read_header(photograph).orientation), used):
+    """A mask follows its photograph as programs open it, unless its shape shows otherwise."""
+    header = read_header(photograph)
+    for values in (turned(used, header.orientation), used)[:: -1 if header.opens_upright else 1]:
         if abs(values.shape[1] * size[1] / (values.shape[0] * size[0]) - 1) < _ASPECT_TOLERANCE:
             grey = Image.fromarray(values * np.uint8(255))
             return np.asarray(grey.resize(size, Image.Resampling.BOX)) == 255

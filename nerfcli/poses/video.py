@@ -11,13 +11,13 @@ import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe
 
 from nerfcli import limits
+from nerfcli.data.colors import BT709, BT2020, P3, SRGB, Encoding, Transfer
 from nerfcli.errors import UserError
-from nerfcli.poses.colors import SRGB, Encoding, Primaries, Transfer, to_srgb
 
 Frames = Generator[np.ndarray, None, None]
 
 _TRANSFERS: dict[str, Transfer] = {"arib-std-b67": "hlg", "smpte2084": "pq"}
-_PRIMARIES: dict[str, Primaries] = {"bt2020": "bt2020", "smpte432": "p3"}
+_PRIMARIES = {"bt2020": BT2020, "smpte431": P3, "smpte432": P3}
 # Containers only: a playlist under a video's name would have ffmpeg open whatever it lists.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf"
 _DEINTERLACE = "yadif=deint=interlaced"
@@ -29,6 +29,8 @@ _USUAL_RATE = 30
 class Video:
     path: Path
     encoding: Encoding
+    matrix: str
+    """From luma and chroma to RGB, by ffmpeg's name."""
     rate: float
     """Frames a second."""
     expected_frames: int | None
@@ -39,10 +41,11 @@ class Video:
 
     def frames(self, numbers: Sequence[int], max_side: int | None) -> Frames:
         """The frames with these ascending numbers, as 8-bit sRGB."""
-        filters = [_DEINTERLACE, f"select='{_is_one_of(numbers)}'", _resize(max_side, "bicubic+accurate_rnd")]
+        resize = f"{_resize(max_side, 'bicubic+accurate_rnd')}:in_color_matrix={self.matrix}"
+        filters = [_DEINTERLACE, f"select='{_is_one_of(numbers)}'", resize]
         is_srgb = self.encoding == SRGB
         for frame in self._decode(filters, "rgb24" if is_srgb else "rgb48be", len(numbers)):
-            yield frame if is_srgb else to_srgb(frame, self.encoding)
+            yield frame if is_srgb else self.encoding.to_srgb(frame)
 
     def _decode(self, filters: list[str], pixels: str, count: int = limits.FRAMES + 1) -> Frames:
         with tempfile.TemporaryDirectory() as scratch, Path(scratch, "messages").open("w+b") as messages:
@@ -72,11 +75,12 @@ def open_video(path: Path) -> Video:
     probe = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
     # Anchored, because the same output quotes the file's name and its tags.
     about = "\n".join(re.findall(r"^\[Parsed_showinfo.*", probe.stderr, re.MULTILINE))
-    colors = re.search(r"color_primaries:(\S+) color_trc:(\S+)", about)
-    if probe.returncode or not colors:
+    colors = re.search(r"color_space:(\S+) color_primaries:(\S+) color_trc:(\S+)", about)
+    size = re.search(r" s:(\d+)x(\d+)", about)
+    if probe.returncode or not colors or not size:
         raise _unreadable(path, probe.stderr)
-    transfer = _TRANSFERS.get(colors[2], "sdr")
-    encoding = Encoding(transfer, _PRIMARIES.get(colors[1], "srgb"))
+    encoding = Encoding(_TRANSFERS.get(colors[3], "srgb"), _PRIMARIES.get(colors[2], BT709))
+    matrix = _likely_matrix(encoding, int(size[1]), int(size[2])) if colors[1] in ("unknown", "reserved") else "auto"
     # The average, which the rate that filters are told is not when it varies.
     stated_rate = re.search(
         r"^  Stream #0.*: Video: .*, (\d+(?:\.\d+)?) fps", probe.stderr.partition("\nOutput #0")[0], re.MULTILINE
@@ -85,7 +89,14 @@ def open_video(path: Path) -> Video:
     duration = re.search(r"^  Duration: (\d+):(\d+):([\d.]+)", probe.stderr, re.MULTILINE)
     seconds = 3600 * int(duration[1]) + 60 * int(duration[2]) + float(duration[3]) if duration else 0
     require_few_enough_frames(path, round(rate * seconds))
-    return Video(path, encoding, rate or _USUAL_RATE, round(rate * seconds) or None)
+    return Video(path, encoding, matrix, rate or _USUAL_RATE, round(rate * seconds) or None)
+
+
+def _likely_matrix(encoding: Encoding, *size: int) -> str:
+    """For a video that names none. Players take HD for BT.709, but ffmpeg would take everything for BT.601."""
+    if encoding.primaries == BT2020:
+        return "bt2020"
+    return "bt709" if max(size) >= 1280 or min(size) > 576 else "bt601"
 
 
 def require_few_enough_frames(path: Path, frames: int) -> None:

@@ -1,13 +1,17 @@
+import itertools
+
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from nerfcli.config import DataConfig
 from nerfcli.data.discovery import read_capture
+from nerfcli.data.images import read_photograph
 from nerfcli.errors import UserError
 from tests.data.formats.captures import (
     FRACTIONS,
-    NAMES,
+    PATHS,
     POSES,
     assert_paired,
     default_frames,
@@ -16,8 +20,6 @@ from tests.data.formats.captures import (
     save_json,
     save_pictures,
 )
-
-PATHS = [f"images/{name}" for name in NAMES]
 
 
 def test_unusable_frames_are_dropped_by_name_before_the_split(tmp_path, caplog):
@@ -122,3 +124,22 @@ def test_a_folder_of_masks_is_matched_by_name_or_stem(tmp_path, caplog):
     (tmp_path / "sky").mkdir()
     with pytest.raises(UserError, match=r"--data\.empty-masks is sky.*00\.png"):
         read_capture(tmp_path, DataConfig(empty_masks="sky"))
+
+
+@pytest.mark.parametrize("suffix", ["heic", "tif", "jpg"])
+@pytest.mark.parametrize("posed_upright", [False, True])
+def test_a_portrait_is_read_the_way_up_that_it_was_posed_and_half_turns_follow(tmp_path, suffix, posed_upright):
+    pillow_heif.register_heif_opener()
+    posed = np.zeros((30, 40), np.uint8)
+    posed[:15, :20] = 255
+    names = [name.replace("png", suffix) for name in PATHS]
+    (tmp_path / "images").mkdir()
+    for name, (tag, turns) in zip(names, itertools.cycle([(6, 1), (8, 3), (3, 2), (1, 0)])):
+        exif = Image.Exif()
+        exif[274] = tag
+        Image.fromarray(np.rot90(posed, turns * posed_upright)).save(tmp_path / name, exif=exif.tobytes())
+    capture = read_capture(save_json(tmp_path, frames_of(names)))
+    for index in range(4):
+        np.testing.assert_allclose(
+            read_photograph(capture, index, (2, 2), DataConfig()).color[..., 0], [[1, 0], [0, 0]], atol=0.05
+        )

@@ -35,18 +35,26 @@ def test_depth_in_a_unit_that_nothing_states_is_fitted_to_the_cameras(tmp_path, 
     assert not capture.doubts
 
 
-@pytest.mark.parametrize(("keys", "option"), [({"integer_depth_scale": 0.001}, None), ({}, 0.001)])
-def test_a_stated_unit_is_kept_with_a_warning_that_names_the_one_that_fits(tmp_path, caplog, keys, option):
-    assert read_capture(with_depth(tmp_path, 1, **keys), DataConfig(depth_scale=option)).depth_scale == 0.001
+def test_a_pose_files_unit_that_does_not_fit_gives_way_to_the_one_that_does(tmp_path):
+    capture = read_capture(with_depth(tmp_path, 1, integer_depth_scale=0.001))
+    assert (capture.depth_scale, capture.doubts) == (1, ())
+    assert capture.depth_agreement > 0.9
+
+
+def test_the_options_unit_is_kept_with_a_warning_that_names_the_one_that_fits(tmp_path, caplog):
+    assert read_capture(with_depth(tmp_path, 1), DataConfig(depth_scale=0.001)).depth_scale == 0.001
     assert "would with --data.depth-scale 1." in caplog.text
 
 
 @pytest.mark.parametrize(
     "wrong", [POSES * [-1, -1, 1, 1], POSES * [1, -1, -1, 1], np.random.default_rng(0).permutation(POSES)]
 )
-def test_depth_that_fits_the_poses_at_no_scale_gets_a_warning(cli, tmp_path, wrong):
+def test_depth_that_fits_the_poses_at_no_scale_is_left_out_with_a_warning(cli, tmp_path, wrong):
     report = json.loads(cli("inspect", with_depth(tmp_path, 0.001, wrong), "--json")[1])
     assert any("do not fit the cameras in steps of 0.001" in warning for warning in report["warnings"])
+    assert not Dataset(capture := read_capture(tmp_path)).has_depth
+    assert tmp_path / "3.npy" in capture.all_paths
+    assert Dataset(read_capture(tmp_path, DataConfig(depth_scale=0.001))).has_depth
 
 
 def test_held_out_depth_has_no_say_in_the_unit(tmp_path):

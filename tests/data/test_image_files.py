@@ -7,7 +7,7 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from nerfcli.data.image_files import read_color, read_depth, read_header, read_mask, turned
+from nerfcli.data.image_files import Header, read_color, read_depth, read_header, read_mask, turned
 from nerfcli.errors import UserError
 from tests.data.photographs import noise, saved
 
@@ -42,7 +42,7 @@ def test_sixteen_bit_colour_and_alpha_are_scaled(tmp_path, color_type, channels)
     rows = b"".join(b"\0" + (row.astype(np.uint16) * 257).astype(">u2").tobytes() for row in values)
     (tmp_path / "a.png").write_bytes(png(7, 5, 16, color_type, rows))
     np.testing.assert_array_equal(read_color(tmp_path / "a.png"), values[..., channels])
-    assert read_header(tmp_path / "a.png") == (7, 5, len(channels) == 4, 1)
+    assert read_header(tmp_path / "a.png") == Header(7, 5, len(channels) == 4, 1)
 
 
 def test_grey_with_alpha_becomes_rgba(tmp_path):
@@ -73,7 +73,7 @@ def test_other_kinds_of_file_give_their_colour(tmp_path, mode, name):
 def test_exr_is_turned_from_premultiplied_linear_light_into_srgb(tmp_path):
     path = exr(tmp_path / "a.exr", R=[[0.2159, 0.108]], G=[[7, 0.5]], B=[[np.nan, 0]], A=[[1, 0.5]])
     assert np.asarray(read_color(path)).tolist() == [[[128, 255, 0, 255], [128, 255, 0, 128]]]
-    assert read_header(path) == (2, 1, True, 1)
+    assert read_header(path) == Header(2, 1, True, 1)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
@@ -84,7 +84,9 @@ def test_turning_by_the_headers_orientation_gives_what_a_viewer_shows(tmp_path, 
     path = tmp_path / f"a.{suffix}"
     image.save(path, exif=image.getexif())
     header, color = read_header(path), np.asarray(read_color(path))
-    assert color.shape[:2] == (header.height, header.width)
+    assert read_color(path, header.opens_upright).size == (header.width, header.height)
+    np.testing.assert_array_equal(color, image)
+    np.testing.assert_array_equal(read_color(path, upright=True), ImageOps.exif_transpose(image))
     np.testing.assert_array_equal(turned(color, header.orientation), ImageOps.exif_transpose(image))
 
 
@@ -92,7 +94,7 @@ def test_turning_by_the_headers_orientation_gives_what_a_viewer_shows(tmp_path, 
 @pytest.mark.parametrize("tags", [b"not a TIFF header", b"II*\0\x08"])
 def test_a_damaged_exif_block_does_not_cost_the_picture(tmp_path, options, tags):
     path = saved(tmp_path / "a", noise(5, 7, 3), exif=b"Exif\0\0" + tags, **options)
-    assert read_header(path) == (7, 5, False, 1)
+    assert read_header(path) == Header(7, 5, False, 1)
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "exr", "npy"])

@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 from nerfcli import limits
+from nerfcli.data.colors import BT2020, Encoding
 from nerfcli.errors import UserError
 from nerfcli.poses import PoseSettings
-from nerfcli.poses.colors import Encoding, to_srgb
 from nerfcli.poses.frames import write_frames
 from nerfcli.poses.video import open_video
 from tests.poses.scenery import as_hdr, ffmpeg, hlg_signal, mottle, pq_signal, write_video
@@ -45,7 +45,7 @@ def test_ten_bit_hdr_comes_out_as_the_srgb_that_it_shows(tmp_path, transfer, sig
 
 def test_highlights_above_white_stay_apart():
     nits = np.array([100.0, 203, 400, 1000])[:, None].repeat(3, 1)
-    grey = to_srgb(np.rint(65535 * pq_signal(nits)).astype(np.uint16), Encoding("pq", "bt2020"))[:, 0].astype(int)
+    grey = Encoding("pq", BT2020).to_srgb(np.rint(65535 * pq_signal(nits)).astype(np.uint16))[:, 0].astype(int)
     assert grey[1] > 215
     assert (np.diff(grey) > 5).all()
 
@@ -55,6 +55,13 @@ def test_an_ordinary_video_keeps_its_colours(tmp_path, matrix, span):
     encoding = f"scale=out_color_matrix={matrix}:out_range={span}"
     path = write_video(tmp_path / "a.mp4", [patches(PATCHES).astype(np.uint8)], "-vf", encoding)
     np.testing.assert_allclose(first_frame(path)[16, 16::32], PATCHES, atol=3)
+
+
+@pytest.mark.parametrize(("size", "matrix"), [("1280:720", "bt709"), ("720:1280", "bt709"), ("720:576", "bt601")])
+def test_an_untagged_video_is_bt709_if_it_is_hd(tmp_path, size, matrix):
+    encoding = f"scale={size}:out_color_matrix={matrix},format=yuv420p,setparams=colorspace=unknown"
+    frame = first_frame(write_video(tmp_path / "a.mp4", [patches(PATCHES).astype(np.uint8)], "-vf", encoding), 192)
+    np.testing.assert_allclose(frame[9, frame.shape[1] * np.arange(1, 12, 2) // 12], PATCHES, atol=3)
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])

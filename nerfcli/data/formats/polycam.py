@@ -35,7 +35,7 @@ def read_polycam(path: Path, config: DataConfig) -> Listing:
         )
         sides = {kind: path_at(finder, f"{keyframes}{kind}/{file.stem}.png") for kind in ("depth", "confidence")}
         picture = f"{keyframes}{'corrected_' * corrected}images/{file.stem}.jpg"
-        shots.append(Shot(picture, pose * FROM_OPENGL, optics, sides=sides | {"black_rim": corrected}))
+        shots.append(Shot(picture, pose * FROM_OPENGL, optics, sides=sides))
     return Listing(
         source=path,
         format="Polycam",

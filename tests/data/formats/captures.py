@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 COUNT, SIZE = 10, (40, 30)
 NAMES = [f"{index:02}.png" for index in range(COUNT)]
+PATHS = [f"images/{name}" for name in NAMES]
 LENS = {"fl_x": 50.0, "fl_y": 54.0, "cx": 18.0, "cy": 16.5, "w": 40, "h": 30}
 FRACTIONS = [50 / 40, 54 / 30, 18 / 40, 16.5 / 30]
 

@@ -139,9 +139,10 @@ def test_points_come_with_the_frames_that_see_them(tmp_path, name):
 def test_polycams_corrected_cameras_go_only_with_corrected_pictures_whose_rim_is_left_out(tmp_path):
     exports.polycam(tmp_path)
     exports.polycam(tmp_path, "corrected_")
-    picture = np.pad(np.full((26, 36, 3), 200, np.uint8), ((2, 2), (1, 3), (0, 0)))
-    picture[10:20, 10:20] = 0
-    Image.fromarray(picture).save(tmp_path / "keyframes/corrected_images/1000000.jpg", quality=95)
+    for seed, path in enumerate((tmp_path / "keyframes/corrected_images").iterdir()):
+        picture = np.pad(np.random.default_rng(seed).integers(120, 220, (26, 36), np.uint8), ((2, 2), (1, 3)))
+        picture[10:20, 10:20] = 0
+        Image.fromarray(picture).save(path, quality=95)
     capture = read_capture(tmp_path)
     assert capture.names[0] == "keyframes/corrected_images/1000000.jpg"
     used = read_photograph(capture, 0, SIZE, DataConfig()).used
