@@ -86,7 +86,8 @@ def test_points_of_the_subject_leave_out_the_floor_and_the_litter(on_a_slope, tm
 def test_a_coarse_look_gives_a_crop_box_and_tells_points_apart(on_a_slope):
     subject = find_subject(on_a_slope, coarse=True)
     low, high = np.reshape(subject.upright_box, (2, 3))
-    assert (low[:2] < -0.3).all() and (high > 0.3).all() and -0.52 < low[2] < -0.35
+    foot = -0.5 * LEAN[2, 2] - 0.3 * LEAN[2, 1].abs()  # the lowest point of the leaning can
+    assert (low[:2] < -0.3).all() and (high > 0.3).all() and foot - 0.08 < low[2] < foot
     inside, outside = [[0, 0, 0], [0.3, 0, -0.3], [0, 0, 0.3]], [[0.4, 0, -0.5], [0, 0, -0.6], [-0.8, 0.8, -0.2]]
     assert subject.contains(torch.tensor(inside + outside) @ LEAN).tolist() == [True] * 3 + [False] * 3
 

@@ -66,13 +66,10 @@ class Subject:
 
     @property
     def upright_box(self) -> Corners:
-        """The box round it as `--upright-box` takes it: level with the scene, and just clear of the support."""
-        corners = self.lifted(self.region.at(self.region.low.new_tensor(list(product([0, 1], repeat=3)))))
-        corners = corners @ corners.new_tensor(self.level).T
-        low, high = torch.aminmax(corners, dim=0)
-        if self.support and self.up @ self.level[2] > 0.9:  # the lowest corner of a tilted box would let the floor in
-            low[2] = corners[::2, 2].mean()
-        return tuple(torch.cat([low, high]).tolist())
+        """The box round all of it as `--upright-box` takes it, with the patch of support that it stands on."""
+        bottom = -0.04 if self.support else 0  # a cut in the support's own plane would fray it
+        corners = self.region.at(self.region.low.new_tensor(list(product([0, 1], [0, 1], [bottom, 1]))))
+        return tuple(torch.cat(torch.aminmax(corners @ corners.new_tensor(self.level).T, dim=0)).tolist())
 
     def lifted(self, points: Tensor) -> Tensor:
         """Points [P, 3], with those that are too near the support moved up to its clearance."""
