@@ -34,37 +34,40 @@ class Options(SplatOption, ServerOptions, RunOptions):
 def run(options: Options) -> Result:
     from nerfcli.viewer.viewer import Viewer
 
-    with _serving(options, options.run) as server:
+    with _serving(options, options.run) as (server, advice):
         viewer = Viewer(server, options.drawn(open_run(options)), options.run)
         print(server.url, flush=True)
         log.info("Open that address in a browser. Ctrl-C stops the viewer.")
         try:
             return Result(status=128 + viewer.serve())
         finally:
-            server.say_farewell(_farewell(STOPPED + viewer.close(), options.run))
+            server.say_farewell(STOPPED + viewer.close() + advice)
 
 
 @contextmanager
 def training_viewer(options: ServerOptions, run: Path) -> Iterator["TrainingViewer"]:
     from nerfcli.viewer.viewer import TrainingViewer
 
-    with _serving(options, run) as server:
+    with _serving(options, run) as (server, advice):
         log.info("Watch the training at %s", server.url)
         viewer = TrainingViewer(server, run)
         try:
             yield viewer
         finally:
-            server.say_farewell(_farewell(viewer.close(), run))
+            server.say_farewell(viewer.close() + advice)
 
 
 @contextmanager
-def _serving(options: ServerOptions, run: Path) -> Iterator["Server"]:
-    from nerfcli.viewer.server import serving
+def _serving(options: ServerOptions, run: Path) -> Iterator[tuple["Server", str]]:
+    """The server, and advice for when it has gone: the command that its open pages connect to again, as they were."""
+    from nerfcli.viewer.server import USUAL_PORT, serving
 
     with serving(options.host, options.port, run.resolve().name) as server:
-        server.say_farewell(_farewell(STOPPED, run))  # in case the process is killed
-        yield server
-
-
-def _farewell(news: str, run: Path) -> str:
-    return f"{news}To go on looking, run: {shell_line('nerfcli', 'view', run)}"
+        words: list[object] = ["nerfcli", "view", run]
+        given = vars(options) | {"port": server.get_port()}
+        for name, default in {"up": None, "splat": None, "field": None, "host": LOCAL, "port": USUAL_PORT}.items():
+            if (value := given.get(name)) != default:
+                words += [f"--{name}", *(value if isinstance(value, tuple) else [value])]
+        advice = f"To go on looking, run: {shell_line(*words)}"
+        server.say_farewell(STOPPED + advice)  # in case the process is killed
+        yield server, advice

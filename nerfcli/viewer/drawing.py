@@ -5,6 +5,7 @@ import torch
 import viser
 from scipy.spatial import ConvexHull
 
+from nerfcli.geometry.cameras import Cameras
 from nerfcli.viewer.viewpoint import Sight
 
 Color = tuple[int, int, int]
@@ -32,36 +33,33 @@ class Lines:
             self._handle.points = segments.astype(np.float32)
         self._handle.visible = len(segments) > 0
 
-    def hide(self) -> None:
-        self._handle.visible = False
-
 
 class Outlines:
-    """poses: [N, 3, 4]. half_views: [N, 2], how far each picture reaches sideways and up at a distance of 1."""
+    """Cameras, drawn with `lines`."""
 
-    def __init__(self, poses: np.ndarray, half_views: np.ndarray, size: float) -> None:
-        corner = np.column_stack([half_views.clip(max=2), np.ones(len(poses))])
-        local = _POINTS * (size * corner / np.linalg.norm(corner, axis=1, keepdims=True))[:, None]
-        self._points, self._size = local @ poses[:, :, :3].transpose(0, 2, 1) + poses[:, None, :, 3], size
+    def __init__(self, lines: Lines, size: float) -> None:
+        self._lines, self._size = lines, size
+        self._drawn: dict[int, np.ndarray] = {}  # the points of each, by its number
 
-    def clear_of(self, sight: Sight) -> np.ndarray:
-        """The numbers of those that are far enough from the eye to be drawn."""
-        return np.flatnonzero(self._distances(sight) > _NEAREST * self._size)
-
-    def segments(self, numbers: np.ndarray) -> np.ndarray:
-        return self._points[numbers][:, _EDGES].reshape(-1, 2, 3)
+    def show(self, cameras: Cameras | None, sight: Sight) -> None:
+        self._drawn = {}
+        if cameras is not None:
+            poses, half_views = cameras.poses.numpy(), 0.5 / cameras.intrinsics[:, :2].numpy()
+            corner = np.column_stack([half_views.clip(max=2), np.ones(len(poses))])
+            local = _POINTS * (self._size * corner / np.linalg.norm(corner, axis=1, keepdims=True))[:, None]
+            points = local @ poses[:, :, :3].transpose(0, 2, 1) + poses[:, None, :, 3]
+            clear = np.linalg.norm(poses[:, :, 3] - sight.viewpoint.position, axis=1) > _NEAREST * self._size
+            self._drawn = {int(number): points[number] for number in np.flatnonzero(clear)}
+        self._lines.show(np.reshape([points[_EDGES] for points in self._drawn.values()], (-1, 2, 3)))
 
     def pick(self, sight: Sight, place: tuple[float, float], surface: np.ndarray | None) -> int | None:
         """The drawn outline that has `place` inside it, unless it is hidden behind `surface`."""
-        numbers = self.clear_of(sight)
-        if surface is not None:
-            numbers = numbers[self._distances(sight)[numbers] < np.linalg.norm(surface - sight.viewpoint.position)]
-        places, seen = sight.camera.project(0, torch.from_numpy(self._points[numbers]))
-        numbers, offsets = numbers[seen.any(1).numpy()], (places[seen.any(1)].numpy() - place) * sight.size
+        numbers, points = np.array([*self._drawn]), np.reshape([*self._drawn.values()], (-1, len(_POINTS), 3))
+        places, seen = (part.numpy() for part in sight.camera.project(0, torch.from_numpy(points)))
+        reach = np.inf if surface is None else np.linalg.norm(surface - sight.viewpoint.position)
+        visible = seen.any(1) & (np.linalg.norm(points[:, 0] - sight.viewpoint.position, axis=1) < reach)
+        numbers, offsets = numbers[visible], (places[visible] - place) * sight.size
         for which in np.linalg.norm(offsets.mean(1), axis=1).argsort():
             if ConvexHull(offsets[which], qhull_options="QJ").equations[:, 2].max() < _SLACK:
                 return int(numbers[which])
         return None
-
-    def _distances(self, sight: Sight) -> np.ndarray:
-        return np.linalg.norm(self._points[:, 0] - sight.viewpoint.position, axis=1)

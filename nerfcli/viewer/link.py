@@ -8,12 +8,15 @@ from queue import SimpleQueue
 from typing import Any
 
 import viser
-from viser._messages import RunJavascriptMessage
+from viser._messages import Message, RunJavascriptMessage
 
-from nerfcli.errors import NerfError
+from nerfcli.errors import NerfError, UserError
+from nerfcli.evaluation.selection import spread
+from nerfcli.viewer.text import matches
 
 log = logging.getLogger("nerfcli")
 Actions = Mapping[str, Callable[[], object]]  # by their buttons' labels
+MAX_LISTED = 1000  # more would slow the page
 
 
 def script_call(function: str, *arguments: object) -> RunJavascriptMessage:
@@ -44,20 +47,19 @@ class Link:
 
     def on_change(self, control: Any, action: Callable[[Any], object] = lambda _: None) -> None:
         """For what the user enters, and not for what the server writes. Any event makes the page refresh."""
-        self.listen(control.on_update, self._deed(action), lambda event: event.client and (event.target.value,))
+        self.listen(control.on_update, self.deed(action), lambda event: event.client and (event.target.value,))
 
     def on_report(self, kind: str, action: Callable[[Any], object]) -> None:
         self._listeners[kind] = action
 
     def add_button(self, label: str, action: Callable[[], object], **options: Any) -> viser.GuiButtonHandle:
         button = self.gui.add_button(label, **options)
-        self.listen(button.on_click, self._deed(action), lambda _: ())
+        self.listen(button.on_click, self.deed(action), lambda _: ())
         return button
 
-    def add_buttons(self, label: str, actions: Actions) -> viser.GuiButtonGroupHandle:
+    def add_buttons(self, label: str, actions: Actions) -> None:
         row = self.gui.add_button_group(label, list(actions))
-        self.listen(row.on_click, self._deed(lambda name: actions[name]()), lambda event: (event.target.value,))
-        return row
+        self.listen(row.on_click, self.deed(lambda name: actions[name]()), lambda event: (event.target.value,))
 
     def ask(self, question: str, answers: Actions) -> None:
         """A dialogue with a button for each answer, and one that cancels."""
@@ -76,7 +78,10 @@ class Link:
         """Call a function of page.js, unless its last call was the same."""
         if self._last_calls.get(function) != arguments:
             self._last_calls[function] = arguments
-            self.client._websock_connection.queue_message(script_call(function, *arguments))
+            self.send(script_call(function, *arguments))
+
+    def send(self, message: Message) -> None:
+        self.client._websock_connection.queue_message(message)
 
     def act(self) -> bool:
         """Do what the page has asked for, and say whether there was anything."""
@@ -88,7 +93,7 @@ class Link:
                 log.exception("The viewer could not do what a page asked for.")
         return count > 0
 
-    def _deed(self, action: Callable[..., object]) -> Callable[..., None]:
+    def deed(self, action: Callable[..., object]) -> Callable[..., None]:
         """`action`, whose refusal stays in sight until the user's next."""
 
         def attempt(*arguments: object) -> None:
@@ -103,3 +108,39 @@ class Link:
     def _reported(self, text: str) -> None:
         report = json.loads(text)
         self._listeners[report["kind"]](report.get("value"))
+
+
+class Menu:
+    """A list of names. Typing finds any of them, however many there are, and Enter takes the best match."""
+
+    def __init__(self, link: Link, label: str, names: list[str], action: Callable[[str], object]) -> None:
+        self.control: Any = link.gui.add_dropdown(label, names[:1])
+        self._names, self._action = names, action
+        self._narrow("")
+        link.on_change(self.control, action)
+        link.on_report(f"typed {self.control._impl.uuid}", self._narrow)
+        link.on_report(f"entered {self.control._impl.uuid}", link.deed(self._enter))
+
+    def offer(self, names: list[str]) -> None:
+        if names != self._names:
+            self._names = names
+            self._narrow("")
+
+    def show(self, name: str) -> None:
+        if name not in self.control.options:
+            self.control.options = (*self.control.options, name)
+        self.control.value = name
+
+    def _narrow(self, typed: str) -> None:
+        """The page narrows a short list by itself."""
+        listed = self._names
+        if len(listed) > MAX_LISTED:
+            found = (listed[index] for index in spread(matches(typed, listed), MAX_LISTED))
+            listed = list(dict.fromkeys([*found, self.control.value]))
+        self.control.options = listed
+
+    def _enter(self, typed: str) -> None:
+        if not (found := matches(typed, self._names)):
+            raise UserError(f"Nothing under {self.control.label} has {typed!r:.60} in its name.")
+        self.show(name := self._names[found[0]])
+        self._action(name)

@@ -29,11 +29,13 @@ class MeasurePanel:
             link.on_change(control, lambda _: self.show())
 
     def click(self, surface: np.ndarray | None) -> None:
-        """A third point starts again."""
+        """A third point starts again, and the true length goes with the old two."""
         if surface is None:
             self._distance.say("Nothing is there. Click on a surface.")
             return
-        self.points = [*(self.points if len(self.points) == 1 else []), surface.tolist()]
+        if len(self.points) != 1:
+            self.points, self.length.value = [], ""  # type: ignore[misc]
+        self.points = [*self.points, surface.tolist()]
         self.show()
 
     def show(self) -> None:

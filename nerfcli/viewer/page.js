@@ -1,7 +1,7 @@
 // What viser's page lacks. The server calls the functions of `nerfcli`, and hears reports through a hidden control.
 window.nerfcli = (() => {
   const MOVING_KEYS = /^(Key[WASDQE]|Arrow\w+)$/;
-  let socket, address, memoryKey, farewell, pressed;
+  let socket, address, memoryKey, memory, farewell, pressed, gap;
   let reports = 0;
 
   function element(parent, id, role) {
@@ -48,10 +48,11 @@ window.nerfcli = (() => {
       controls.updateCameraUp();
       controls.setPosition(...position, false);
     }
+    if (memory) memory.moved = true;
     report("moved");
   }
 
-  const listen = (type, action) => addEventListener(type, action, { capture: true, passive: true });
+  const listen = (type, action) => addEventListener(type, action, { capture: true, passive: false });
   const inScene = (event) => event.target instanceof HTMLCanvasElement;
   const inList = (event) => event.target.matches?.("input[aria-haspopup=listbox]");
   listen("pointerdown", (event) => (pressed = inScene(event) ? event : undefined));
@@ -63,11 +64,39 @@ window.nerfcli = (() => {
     if (MOVING_KEYS.test(event.code) && !event.target.matches("input, textarea, select")) takeOver();
   });
 
-  // Typing in a list replaces its text, and Enter takes the first match.
-  for (const type of ["focusin", "click"]) listen(type, (event) => inList(event) && event.target.select());
+  // A pinch magnifies as much as the fingers spread. viser's own goes by pixels, at the slow pace of its wheel.
+  function magnify(factor) {
+    const controls = window.__viserMutable.cameraControl;
+    if (controls.enabled) controls.dollyTo(controls.distance / factor, false);
+  }
+  for (const type of ["touchstart", "touchmove"]) {
+    listen(type, (event) => {
+      const [[first, second], before] = [event.targetTouches, gap];
+      gap = inScene(event) && second && Math.hypot(first.clientX - second.clientX, first.clientY - second.clientY);
+      if (type === "touchmove" && before && gap) magnify(gap / before);
+    });
+  }
+  listen("wheel", (event) => {
+    if (!(event.ctrlKey && inScene(event))) return; // which is how a trackpad's pinch comes
+    event.preventDefault();
+    event.stopPropagation();
+    magnify(Math.exp(-Math.max(-25, Math.min(event.deltaY, 25)) / 100)); // a mouse's notch would be a leap
+  });
+
+  // Typing in a list replaces its text. The server chooses, since a long list holds only some of its names.
+  for (const type of ["focusin", "click", "input"]) {
+    listen(type, (event) => {
+      if (!inList(event)) return;
+      if (type !== "input") event.target.select();
+      report(`typed ${event.target.id}`, type === "input" ? event.target.value : "");
+    });
+  }
   listen("keydown", (event) => {
-    if (event.key !== "Enter" || !inList(event) || event.target.getAttribute("aria-activedescendant")) return;
-    document.getElementById(event.target.getAttribute("aria-controls"))?.querySelector("[role=option]")?.click();
+    if (event.key !== "Enter" || event.isComposing || !inList(event)) return;
+    const { target } = event;
+    if (document.getElementById(target.getAttribute("aria-controls"))?.querySelector("[data-combobox-selected]")) return;
+    if (target.value.trim()) report(`entered ${target.id}`, target.value);
+    target.blur();
   });
 
   // A tab's storage outlasts a reload, and no other tab shares it. A browser may forbid it.
@@ -84,11 +113,19 @@ window.nerfcli = (() => {
     title: (text) => (document.title = text),
     farewell: (text) => (stopped.textContent = farewell = text),
     greet(control, run) {
+      const { canvas, cameraControl: controls } = window.__viserMutable;
+      canvas.parentElement.append(corner);
+      controls.touches.two = controls.constructor.ACTION.TOUCH_TRUCK;
+      // viser would give up pixels whenever frames come slowly, and keep it so at rest. This is its range without that.
+      window.__viserTestpoints.devSettings.set({ fixedDpr: [1, 2] });
+      if (memoryKey !== `nerfcli ${run}`) memory = stored((storage) => JSON.parse(storage.getItem(`nerfcli ${run}`)));
       [address, memoryKey] = [control, `nerfcli ${run}`];
-      window.__viserMutable.canvas.parentElement.append(corner);
-      report("hello", stored((storage) => JSON.parse(storage.getItem(memoryKey))));
+      report("hello", memory);
     },
-    remember: (memory) => stored((storage) => storage.setItem(memoryKey, JSON.stringify(memory))),
+    remember(latest) {
+      memory = latest;
+      stored((storage) => storage.setItem(memoryKey, JSON.stringify(memory)));
+    },
     state: (text) => (state.textContent = text),
     key(labels, colors) {
       key.replaceChildren(...labels.map((textContent) => Object.assign(document.createElement("span"), { textContent })));

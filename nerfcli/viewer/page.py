@@ -1,7 +1,6 @@
 """One open page. What it looks at is its own, and outlasts a reload."""
 
 import time
-from contextlib import suppress
 from typing import Any, get_args
 
 import torch
@@ -12,16 +11,14 @@ from nerfcli.evaluation.colors import depth_colors
 from nerfcli.export.pictures import Look, Shown
 from nerfcli.viewer.cameras_panel import CamerasPanel
 from nerfcli.viewer.crop_panel import CropPanel, typed_corners
-from nerfcli.viewer.files_panel import FilesPanel
-from nerfcli.viewer.link import Link
+from nerfcli.viewer.link import Link, Menu
 from nerfcli.viewer.measure_panel import MeasurePanel
-from nerfcli.viewer.navigator import Navigator
 from nerfcli.viewer.path_panel import PathPanel
 from nerfcli.viewer.screen import Screen, SplatLayer
 from nerfcli.viewer.sketch import Draft
-from nerfcli.viewer.stage import Corners, Stage
+from nerfcli.viewer.stage import Stage
 from nerfcli.viewer.text import Note, printable
-from nerfcli.viewer.viewpoint import Viewpoint
+from nerfcli.viewer.viewpoint import Navigator, Viewpoint
 
 HELP = "Drag to orbit, right-drag or two fingers to pan, scroll or pinch to zoom. Keys: W A S D, Q E and the arrows."
 _STALE_SECONDS = 1.0  # files can change without any page's doing
@@ -31,37 +28,31 @@ class Page:
     """`run` tells this run from any other that the browser's tab has shown. `splats` is from `layer_script`."""
 
     def __init__(self, client: viser.ClientHandle, stage: Stage, draft: Draft, run: str, splats: str | None) -> None:
-        link = self._link = Link(client)
+        link = self.link = Link(client)
         self._stage, self._draft = stage, draft
         self._navigator = Navigator(link, stage.home)
-        self._screen, self._splats = Screen(client, stage), SplatLayer(link, splats)
         link.add_button("Reset view", self._navigator.go_home)
         Note(link.gui, HELP)
-        self._show = link.gui.add_dropdown("Show", get_args(Shown))
+        self._show = Menu(link, "Show", list(get_args(Shown)), lambda _: None).control
         self._cameras = CamerasPanel(link, stage, self._navigator)
-        self._crop = CropPanel(link, stage, lambda corners: draft.change(box=corners))
+        self._crop = CropPanel(link, stage, draft)
         self._measure = MeasurePanel(link, stage.pipeline.frame.scale)
         with link.gui.add_folder("Camera path"):
-            self._path = PathPanel(link, stage, self._navigator, draft)
-            self._files = FilesPanel(link, draft, self._crop, self._path.check)
+            self._path = PathPanel(link, stage, self._navigator, draft, self._crop)
         self._settings: dict[str, Any] = {
             "show": self._show,
             "draw cameras": self._cameras.shown,
             "draw path": self._path.drawn,
             "measure": self._measure.on,
             "true length": self._measure.length,
-            "name": self._files.name,
+            "name": self._path.files.name,
         }
         self._look, self._look_of = stage.look("color", None), ("color", self._crop.corners)
         self._greeted, self._refreshed_at = False, 0.0
-        link.on_change(self._show)
         link.listen(link.scene.on_click(), self._click, lambda event: (event.screen_pos,))
         link.on_report("hello", self._recall)
         link.call("greet", link.address, run)
-
-    def act(self) -> bool:
-        """Do what the page has asked for, and say whether there was anything."""
-        return self._link.act()
+        self._screen, self._splats = Screen(client, stage), SplatLayer(link, splats)
 
     def refresh(self, changed: bool) -> None:
         """Bring the page's controls, lines and messages up to date."""
@@ -70,25 +61,25 @@ class Page:
             return
         self._refreshed_at = time.monotonic()
         in_the_way = self._measure.on.value or self._path.player.on_the_path
+        self._crop.refresh()
         self._path.refresh(in_the_way)
         self._cameras.refresh(in_the_way)
-        self._files.refresh()
         if self._look_of != (wanted := (self._show.value, self._crop.corners)):
             self._look, self._look_of = self._stage.look(*wanted), wanted
-        self._link.call("state", printable(self._link.refusal or self._draft.state))
-        self._link.call("remember", self._memory())
+        self.link.call("state", printable(self.link.refusal or self._draft.state))
+        self.link.call("remember", self._memory())
 
     def paint(self) -> bool:
         """Do a short piece of work on the picture, and say whether there was any."""
         if self._greeted and self._splats.takes(self._navigator.sight, *self._look_of):
             self._screen.clear()
-            self._link.call("key", [], [])
+            self.link.call("key", [], [])
             return False
         # A ruler's ends lie in the surface, which would hide them.
         hides_lines = not self._measure.on.value
         if not (self._greeted and self._screen.advance(self._navigator.sight, self._look, hides_lines)):
             return False
-        self._link.call("key", *_key(self._screen.look))
+        self.link.call("key", *_key(self._screen.look))
         return True
 
     def _click(self, place: tuple[float, float]) -> None:
@@ -110,19 +101,22 @@ class Page:
 
     def _recall(self, memory: Any) -> None:
         self._greeted = True
-        with suppress(TypeError, LookupError, ValueError, UserError):  # it has none, or one from another version
+        try:
             for name, control in self._settings.items():
                 control.value = memory["settings"][name]
+            self._crop.set(memory["crop"] and typed_corners(" ".join(map(str, memory["crop"]))))
+            self._measure.points = memory["points"]
+            self._measure.show()
+            if memory.get("moved"):  # since the last server heard of it, so its camera is newer than its memory
+                return
             if memory["through"] is not None:
                 self._cameras.look_through(memory["through"])
             elif memory["viewpoint"] and (viewpoint := Viewpoint.checked(*memory["viewpoint"])):
                 self._navigator.go_to(viewpoint)
-            corners: Corners | None = memory["crop"] and typed_corners(" ".join(map(str, memory["crop"])))
-            self._crop.set(corners)
-            if not self._draft.sketch.keyframes:
-                self._draft.change(box=corners)
-            self._measure.points = memory["points"]
-            self._measure.show()
+            else:
+                self._navigator.go_home()
+        except (TypeError, LookupError, ValueError, UserError):  # it has none, or one from another version
+            self._navigator.go_home()
 
 
 def _key(look: Look) -> tuple[list[str], list[str]]:

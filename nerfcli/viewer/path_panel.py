@@ -1,37 +1,43 @@
-"""The camera path in one page: editing it, drawing it and following it."""
+"""The camera path in one page: editing it, following it, and saving and opening it."""
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import viser
 
 from nerfcli import limits
-from nerfcli.errors import UserError
+from nerfcli.errors import NerfError, UserError
+from nerfcli.viewer.crop_panel import CropPanel
 from nerfcli.viewer.drawing import Lines, Outlines
-from nerfcli.viewer.link import Link
-from nerfcli.viewer.navigator import Navigator
+from nerfcli.viewer.link import Actions, Link, Menu
 from nerfcli.viewer.sketch import Draft, Sketch, viewpoint_of
-from nerfcli.viewer.stage import Stage
-from nerfcli.viewer.text import Note
-from nerfcli.viewer.viewpoint import Sight, Size
+from nerfcli.viewer.stage import Corners, Stage
+from nerfcli.viewer.text import Note, printable
+from nerfcli.viewer.viewpoint import Navigator, Size
 
 PACES = 0.1, 60.0  # the least and the most seconds between keyframes
 _COLOR = (30, 170, 90)
+_NONE = "(choose)"
 
 
 class PathPanel:
     """Its controls go into the folder that is open."""
 
-    def __init__(self, link: Link, stage: Stage, navigator: Navigator, draft: Draft) -> None:
-        self._navigator, self._draft, gui = navigator, draft, link.gui
-        self._drawing = PathDrawing(link.scene, stage)
+    def __init__(self, link: Link, stage: Stage, navigator: Navigator, draft: Draft, crop: CropPanel) -> None:
+        self._navigator, self._draft, self._crop, gui = navigator, draft, crop, link.gui
+        self._curve, size = Lines(link.scene, "/path", _COLOR), 0.04 * stage.camera_distance
+        self._outlines = Outlines(Lines(link.scene, "/keyframes", _COLOR), size)
+        self._bold = Outlines(Lines(link.scene, "/selected keyframe", _COLOR, 5), size)
         self._selected, self._shown = 0, Sketch()
         link.add_button("Add keyframe", lambda: self._put(len(draft.sketch.keyframes), replacing=False))
         with gui.add_folder(None, visible=False) as self._editing:
-            self._list = gui.add_dropdown("Keyframe", ["1"])
+            self._list = Menu(link, "Keyframe", ["1"], lambda number: self._go_to(int(number) - 1))
             edits = {
                 "Go to": lambda: self._go_to(self._selected),
                 "Replace": lambda: self._put(self._selected, replacing=True),
@@ -46,19 +52,15 @@ class PathPanel:
             self.drawn = gui.add_checkbox("Draw the path", True)
             self.player = Player(link, stage, navigator, draft)
         self._undo = link.add_button("Undo", draft.undo, visible=False, color="gray")
-        link.on_change(self._list, lambda number: self._go_to(int(number) - 1))
+        self.files = FilesPanel(link, draft, crop, self._size)
         link.on_change(self._pace, lambda seconds: self._set(seconds_apart=float(np.clip(seconds, *PACES))))
         link.on_change(self._loop, lambda loop: self._set(loop=loop))
         link.on_change(self._size, self._resize)
         link.on_change(self.drawn)
 
-    def check(self) -> None:
-        """Refuse to go on while the page shows a size that the path does not have."""
-        typed_size(self._size.value)
-
     def click(self, place: tuple[float, float], surface: np.ndarray | None) -> bool:
         """Says whether it was on a keyframe."""
-        picked = self._drawing.pick(self._navigator.sight, place, surface)
+        picked = self._outlines.pick(self._navigator.sight, place, surface)
         if picked is not None:
             self._go_to(picked)
         return picked is not None
@@ -67,9 +69,9 @@ class PathPanel:
         sketch, shown = self._draft.sketch, self._shown
         count, self._shown = len(sketch.keyframes), sketch
         self._editing.visible, self._undo.visible = count > 0, bool(self._draft.history)
-        if count != len(shown.keyframes):
-            self._list.options = [str(number) for number in range(1, max(count, 1) + 1)]
-            self._select(min(self._selected, max(count - 1, 0)))
+        self._list.offer([str(number) for number in range(1, max(count, 1) + 1)])
+        self._selected = min(self._selected, max(count - 1, 0))
+        self._list.show(str(self._selected + 1))
         if sketch.seconds_apart != shown.seconds_apart:
             self._pace.value = sketch.seconds_apart  # type: ignore[misc]
         if sketch.loop != shown.loop:
@@ -78,19 +80,22 @@ class PathPanel:
             self._size.value = _size_text(sketch.size)  # type: ignore[misc]
             self._mistake.say("")
         self.player.refresh()
-        hidden = in_the_way or not self.drawn.value
-        self._drawing.show(Sketch() if hidden else sketch, self._navigator.sight, self._selected)
+        self.files.refresh()
+        cameras = sketch.path.keyframes if count and self.drawn.value and not in_the_way else None
+        self._outlines.show(cameras, self._navigator.sight)
+        self._bold.show(cameras and cameras[self._selected], self._navigator.sight)
+        points = sketch.stops.poses[:, :, 3].numpy() if cameras else np.empty((0, 3))
+        self._curve.show(np.stack([points[:-1], points[1:]], 1)[(points[:-1] != points[1:]).any(1)])
 
     def _put(self, index: int, replacing: bool) -> None:
+        if not self._draft.sketch.keyframes:
+            self._draft.change(box=self._crop.corners)
         self._draft.splice(index, index + replacing, self._navigator.viewpoint)
         self._selected = index
 
-    def _select(self, index: int) -> None:
-        self._selected, self._list.value = index, str(index + 1)  # type: ignore[misc]
-
     def _go_to(self, index: int) -> None:
         if index < len(self._draft.sketch.keyframes):
-            self._select(index)
+            self._selected = index
             self._navigator.go_to(self._draft.sketch.keyframes[index])
 
     def _set(self, **changes: Any) -> None:
@@ -115,33 +120,6 @@ def typed_size(text: str) -> Size:
 
 def _size_text(size: Size) -> str:
     return f"{size[0]}x{size[1]}"
-
-
-class PathDrawing:
-    def __init__(self, scene: viser.SceneApi, stage: Stage) -> None:
-        self._size = 0.04 * stage.camera_distance
-        self._curve = Lines(scene, "/path", _COLOR)
-        self._keyframes = Lines(scene, "/keyframes", _COLOR)
-        self._selected = Lines(scene, "/selected keyframe", _COLOR, 5)
-        self._outlines: Outlines | None = None
-
-    def show(self, sketch: Sketch, sight: Sight, selected: int) -> None:
-        """The selected keyframe is bold."""
-        if not sketch.keyframes:
-            self._outlines = None
-            for lines in (self._curve, self._keyframes, self._selected):
-                lines.hide()
-            return
-        cameras, points = sketch.path.keyframes, sketch.stops.poses[:, :, 3].numpy()
-        self._outlines = Outlines(cameras.poses.numpy(), 0.5 / cameras.intrinsics[:, :2].numpy(), self._size)
-        drawn = self._outlines.clear_of(sight)
-        self._keyframes.show(self._outlines.segments(drawn))
-        self._selected.show(self._outlines.segments(drawn[drawn == selected]))
-        segments = np.stack([points[:-1], points[1:]], 1)
-        self._curve.show(segments[(points[:-1] != points[1:]).any(1)])
-
-    def pick(self, sight: Sight, place: tuple[float, float], surface: np.ndarray | None) -> int | None:
-        return self._outlines.pick(sight, place, surface) if self._outlines else None
 
 
 class Player:
@@ -187,3 +165,76 @@ class Player:
         if self._draft.sketch.keyframes:
             stops = self._draft.sketch.stops
             self._navigator.go_to(viewpoint_of(stops, round(share * (len(stops) - 1)), self._pivot), self)
+
+
+class FilesPanel:
+    """Saving and opening. Whatever would be lost is asked about first. `size` is the field of the video's size."""
+
+    def __init__(self, link: Link, draft: Draft, crop: CropPanel, size: viser.GuiTextHandle) -> None:
+        self._link, self._draft, self._crop, self._size = link, draft, crop, size
+        self._files: dict[str, Path] = {}
+        with link.gui.add_folder(None, visible=False) as self._saving:
+            self.name = link.gui.add_text("Name", "path")
+            link.add_button("Save path", self._save)
+            link.add_button("New path", partial(self._leave_draft, draft.start_anew), color="gray")
+        self._list = Menu(link, "Open", [_NONE], self._chosen)
+        link.on_change(self.name)
+
+    def refresh(self) -> None:
+        self._saving.visible = bool(self._draft.sketch.keyframes)
+        self._files = {printable(file.name): file for file in self._draft.folder.files()}
+        self._list.offer([_NONE, *self._files])
+        self._list.control.visible = bool(self._files)
+
+    def _save(self) -> None:
+        try:
+            typed_size(self._size.value)  # or the page would show a size that the path does not have
+            file = self._draft.folder.file_for(self.name.value)
+        except NerfError as error:
+            raise NerfError(f"Not saved. {error}") from error
+        self._with_box(self._draft.sketch.box, partial(self._save_in, file))
+
+    def _save_in(self, file: Path, box: Corners | None) -> None:
+        self._crop.edit(box)
+        if not file.exists():
+            self._write(file)
+            return
+        free = partial(self._draft.folder.next_free, file.stem)  # a name may be taken while the page asks
+        answers: Actions = {
+            f"Save as {free().name}": lambda: self._write(free()),
+            "Replace it": partial(self._write, file),
+        }
+        self._link.ask(f"{file.name} exists already.", answers)
+
+    def _write(self, file: Path) -> None:
+        if self._draft.sketch.keyframes:
+            self._draft.save(file)
+            self.name.value = file.stem  # type: ignore[misc]
+
+    def _chosen(self, label: str) -> None:
+        self._list.show(_NONE)
+        if file := self._files.get(label):
+            box = self._draft.read(file)[0].box
+            self._leave_draft(partial(self._with_box, box, partial(self._open, file)))
+
+    def _leave_draft(self, then: Callable[[], None]) -> None:
+        if self._draft.unsaved:
+            self._link.ask("The path has changes that are not saved.", {"Discard them": then})
+        else:
+            then()
+
+    def _with_box(self, box: Corners | None, then: Callable[[Corners | None], None]) -> None:
+        """Go on with `box`, or with this page's if that is another and the user prefers it."""
+        if self._crop.corners in (None, box):
+            then(box)
+            return
+        answers = {
+            "Keep this page's box": partial(then, self._crop.corners),
+            "Use the path's box" if box else "Use no box": partial(then, box),
+        }
+        self._link.ask(f"This page has a crop box, and the path has {'another' if box else 'none'}.", answers)
+
+    def _open(self, file: Path, box: Corners | None) -> None:
+        self._draft.open(file)
+        self._crop.edit(box)
+        self.name.value = printable(file.stem)  # type: ignore[misc]

@@ -119,16 +119,15 @@ class SplatLayer:
     """The renderer of `export page`. Depth, normals and a photograph's lens are left to the server."""
 
     def __init__(self, link: Link, script: str | None) -> None:
-        self._link, self._unsent, self._works = link, script, script is not None
+        self._link, self._works = link, script is not None
+        if script:
+            link.send(RunJavascriptMessage(script))
         link.on_report("no splats", self._give_up)
 
     def takes(self, sight: Sight, show: str, crop: Corners | None) -> bool:
         """Say whether the browser draws this picture, and have it do so."""
         if not self._works:
             return False
-        if self._unsent:
-            self._link.client._websock_connection.queue_message(RunJavascriptMessage(self._unsent))
-            self._unsent = None
         wanted = show == "color" and sight.photograph is None
         self._link.call("showSplats", wanted, crop)
         return wanted

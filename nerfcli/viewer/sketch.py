@@ -129,6 +129,11 @@ class Draft:
         log.info("Saved %s. `nerfcli export video` renders it with --path.", file)
 
     def open(self, file: Path) -> None:
+        self.sketch, exact = self.read(file)
+        self.history, self._file, self._kept = [], file, (self.sketch, _stamp(file)) if exact else None
+
+    def read(self, file: Path) -> tuple[Sketch, bool]:
+        """Also says whether that is exactly the file's path. A box that is not upright becomes the one round it."""
         try:
             top = Keys(read_json(file), str(file))
         except OSError as error:
@@ -140,10 +145,7 @@ class Draft:
         for number, keyframe in enumerate(sketch.keyframes, 1):
             if not Viewpoint.checked(*keyframe):
                 raise UserError(f"Keyframe {number} of {file} is too far from the scene, or its `fov` is extreme.")
-        self.sketch, self.history, self._file = sketch, [], file
-        # A box that is not upright has become the upright one round it, which is a change.
-        upright = not path.box or np.allclose(np.abs(path.box.pose[:, :3]).max(0), 1)
-        self._kept = (self.sketch, _stamp(file)) if upright else None
+        return sketch, not path.box or np.allclose(np.abs(path.box.pose[:, :3]).max(0), 1)
 
     def rescue(self) -> Path | None:
         """Save what would be lost, under a name that no file has, and even if the run cannot be written to."""

@@ -39,15 +39,18 @@ class Stage:
         self.pivot, self._usual_pose = focus(trained), usual_pose(trained)
         self.camera_distance = max(float(np.median(np.linalg.norm(trained[:, :, 3], axis=1))), 1.0)
         self._usual_half_view = np.tan(np.radians(usual_picture(pipeline)[1]) / 2)
-        self._subject = None if weights_change else self._find_subject()
+        self._subject = None if weights_change else self._find_subject(coarse=True)
+        self._close_look: Corners | None = None
 
     def subject_box(self) -> Corners:
         """Round the subject as it is now, or the scene's own box if there is no clear one."""
-        return (self._find_subject() if self.weights_change else self._subject) or SCENE_BOX
+        if self.weights_change or not self._close_look:  # which finds thin parts, but would hold training up
+            self._close_look = self._find_subject(coarse=self.weights_change) or SCENE_BOX
+        return self._close_look
 
-    def _find_subject(self) -> Corners | None:
+    def _find_subject(self, coarse: bool) -> Corners | None:
         try:
-            return tuple(round(value, DECIMALS) for value in find_subject(self.pipeline, coarse=True).upright_box)
+            return tuple(round(value, DECIMALS) for value in find_subject(self.pipeline, coarse=coarse).upright_box)
         except NoSubjectError:
             return None
 

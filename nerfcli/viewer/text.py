@@ -20,6 +20,16 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name.casefold()))]
 
 
+def matches(typed: str, names: list[str]) -> list[int]:
+    """Which names hold `typed`. First come those that it is all of, or the last part of, or a whole number in."""
+    typed = typed.strip().casefold()
+    text = re.escape(typed)
+    whole = rf"{text}(\.\w+)?( \(.*\))?$"  # but for a suffix and a remark
+    ranks = [re.compile(pattern) for pattern in (f"^{whole}", f"/{whole}", rf"(?<!\d)0*{text}(?!\d)")]
+    found = {index: name.casefold() for index, name in enumerate(names) if typed in name.casefold()}
+    return sorted(found, key=lambda index: [not rank.search(found[index]) for rank in ranks])
+
+
 def typed_number(text: str) -> float | None:
     """With a decimal point or a decimal comma, and either minus sign."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")

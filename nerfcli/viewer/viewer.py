@@ -39,7 +39,7 @@ class Viewer:
 
     def attend(self) -> None:
         """Do what the pages have asked for."""
-        changed = sum(page.act() for page in self._pages.values()) > 0  # a page's last wishes count too
+        changed = sum(page.link.act() for page in self._pages.values()) > 0  # a page's last wishes count too
         clients = self._server.get_clients()
         self._pages = {number: page for number, page in self._pages.items() if number in clients}
         for number in clients.keys() - self._pages.keys():
@@ -58,7 +58,7 @@ class Viewer:
     def close(self) -> str:
         """Save the keyframes that are not saved yet. Returns a sentence that says where, if there were any."""
         for page in self._pages.values():
-            page.act()
+            page.link.act()
         file = self._draft.rescue()
         return f"The keyframes are saved in {file}. " if file else ""
 

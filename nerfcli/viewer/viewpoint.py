@@ -1,6 +1,7 @@
-"""Between the browser's camera and ours. Both are in the viewer's space, with OpenCV's axes."""
+"""Where a page looks. The browser's camera and ours are both in the viewer's space, with OpenCV's axes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -9,12 +10,15 @@ import numpy as np
 import torch
 import viser
 from scipy.spatial.transform import Rotation
+from viser import _messages as messages
 
 from nerfcli.export.paths.path import pinholes
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.viewer.link import Link
 
 LONGEST_SIDE = 1920
 Size = tuple[int, int]
+Framing = Callable[[float], "Viewpoint"]  # from the window's width over its height
 
 
 class Viewpoint(NamedTuple):
@@ -46,14 +50,6 @@ class Viewpoint(NamedTuple):
     @property
     def pose(self) -> np.ndarray:
         return np.column_stack([Rotation.from_quat(np.roll(self.wxyz, -1)).as_matrix(), self.position])
-
-    def show_in(self, camera: viser.CameraHandle) -> None:
-        """With its roll, which page.js undoes when the user moves on."""
-        _, down, forward, position = self.pose.T
-        camera.position = position
-        camera.look_at = position + self.reach * forward
-        camera.up_direction = -down
-        camera.fov = math.radians(self.fov)
 
 
 @dataclass(frozen=True)
@@ -92,3 +88,54 @@ def shrunk(size: Size, factor: float) -> Size:
     """`size` times `factor`, but no larger than it was."""
     width, height = (max(1, round(side * min(factor, 1))) for side in size)
     return width, height
+
+
+class Navigator:
+    """The view stays where it is put until the user moves on. It starts at the page's camera, wherever that is."""
+
+    def __init__(self, link: Link, home: Framing) -> None:
+        self._link, self._home, camera = link, home, link.client.camera
+        link.listen(camera.on_update, self._heard, lambda _: (Viewpoint.of(camera), _size_of(camera)))
+        link.on_report("moved", self._let_go)
+        self._size, self.viewpoint = _size_of(camera), Viewpoint.of(camera) or home(1)
+        self._framing: Framing | None = None
+        self._photograph: Cameras | None = None
+        self.holder: object = None
+
+    @property
+    def sight(self) -> Sight:
+        return Sight(self.viewpoint, self._size, self._photograph)
+
+    def go_home(self) -> None:
+        self.hold(self._home, self)
+
+    def go_to(self, viewpoint: Viewpoint, holder: object = None) -> None:
+        self.hold(lambda _: viewpoint, holder)
+
+    def hold(self, framing: Framing, holder: object, photograph: Cameras | None = None) -> None:
+        """Keep this framing, in a window of any shape. `holder` can tell from `self.holder` whether it lasts."""
+        self._framing, self.holder, self._photograph = framing, holder, photograph
+        self.viewpoint = view = framing(self._size[0] / self._size[1])
+        _, down, forward, position = view.pose.T
+        # viser's setters send nothing if the page last reported the same values, though it may have moved since.
+        with self._link.client.atomic():
+            self._link.send(messages.SetCameraPositionMessage(tuple(position.tolist())))
+            self._link.send(messages.SetCameraLookAtMessage(tuple((position + view.reach * forward).tolist())))
+            self._link.send(messages.SetCameraUpDirectionMessage(tuple((-down).tolist())))  # page.js undoes the roll
+            self._link.send(messages.SetCameraFovMessage(math.radians(view.fov)))
+
+    def _let_go(self, _: object) -> None:
+        self._framing = self.holder = self._photograph = None
+
+    def _heard(self, viewpoint: Viewpoint | None, size: Size) -> None:
+        """While the view is held, what the page says of it may be out of date."""
+        resized, self._size = size != self._size, size
+        if self._framing is None:
+            self.viewpoint = viewpoint or self.viewpoint
+        elif resized:
+            self.hold(self._framing, self.holder, self._photograph)
+
+
+def _size_of(camera: viser.CameraHandle) -> Size:
+    size = max(camera.image_width, 1), max(camera.image_height, 1)
+    return shrunk(size, LONGEST_SIDE / max(size))

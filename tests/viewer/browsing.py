@@ -18,8 +18,9 @@ ROLLED = 6  # the camera that is rolled, and whose axis is off its picture's mid
 
 
 @contextmanager
-def running(*arguments):
-    command = [sys.executable, "-m", "nerfcli", *map(str, arguments), "--port", "0", "--device", "cpu"]
+def running(*arguments, program=("-m", "nerfcli")):
+    any_port = () if "--port" in arguments else ("--port", "0")
+    command = [sys.executable, *program, *map(str, arguments), *any_port, "--device", "cpu"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             found = next(filter(None, (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stdout)))
@@ -111,12 +112,12 @@ class Tab:
         return self.page.evaluate(f"__viserMutable.nodePoseData['/handles/{face}'].position[2]")
 
     def sharp(self):
-        """The picture, once it has been rendered at the canvas's size. The canvas is wider until the panel comes."""
+        """The picture, once it has all of the screen's pixels. The canvas is wider until the panel comes."""
         self.page.wait_for_function("""() => {
             const picture = __viserMutable.backgroundMaterial.uniforms.colorMap.value?.image;
             const { clientWidth, clientHeight } = __viserMutable.canvas;
             const stretch = (picture?.width * clientHeight) / (picture?.height * clientWidth);
-            return picture?.width >= 0.7 * clientWidth && Math.abs(stretch - 1) < 0.02;
+            return picture?.width >= devicePixelRatio * clientWidth - 1 && Math.abs(stretch - 1) < 0.02;
         }""")
         self.page.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
         return self.scene()
@@ -144,10 +145,21 @@ class Tab:
         self.field(label).click()
         self.page.get_by_role("option", name=option, exact=True).click()
 
+    def enter(self, label, text):
+        self.field(label).click()
+        self.page.keyboard.type(text)
+        self.page.keyboard.press("Enter")
+
+    def move_on(self):
+        """To a new place, which it returns."""
+        before = self.camera()[0]
+        self.drag(by=(40, 4))
+        return self.at_rest(lambda place: np.linalg.norm(place - before) > 0.1)
+
 
 @contextmanager
-def opened(browser, url, size=(640, 400)):
-    with browser.new_page(viewport={"width": size[0], "height": size[1]}, reduced_motion="reduce") as page:
+def opened(browser, url, size=(640, 400), **device):
+    with browser.new_page(viewport={"width": size[0], "height": size[1]}, reduced_motion="reduce", **device) as page:
         page.set_default_timeout(1000 * PATIENCE)
         page.goto(url)
         page.get_by_role("button", name="Reset view").wait_for()

@@ -15,6 +15,7 @@ def pipeline(trained_run):
     names, cameras = list(pipeline.catalog.names), pipeline.cameras
     names[-2:] = "\udcff.png", MARKUP
     names[pipeline.catalog.splits.index("test")] = "DSCF5700.JPG"
+    names[9:11] = "a/shot_56.png", "b/shot_5.png"
     pipeline.catalog = replace(pipeline.catalog, names=names)
     cameras.poses[ROLLED, :, :3] @= cameras.poses.new_tensor(rotation([0, 0, 30]))
     cameras.intrinsics[ROLLED, 2] = 0.42

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shlex
 import signal
 
 import numpy as np
@@ -25,6 +26,10 @@ from tests.viewer.browsing import (
 )
 
 pytestmark = pytest.mark.browser
+
+
+def near(place):
+    return lambda other: other is not None and np.allclose(other, place, atol=1e-3)
 
 
 def places_of(color, tab, within=40):
@@ -93,6 +98,61 @@ def test_typing_finds_any_frame_and_names_stay_text(tab):
     expect(chosen).to_have_value("DSCF5700.JPG (held out)")
     until(tab.camera, lambda camera: np.linalg.norm(camera[0] - before) > 0.1)
     assert tab.page.title() != "run"
+    tab.enter("Look through", "shot_5")
+    expect(chosen).to_have_value("b/shot_5.png")
+    tab.enter("Look through", "shot_7")
+    expect(tab.state).to_contain_text("Nothing under Look through has 'shot_7'")
+    expect(chosen).to_have_value("b/shot_5.png")
+
+
+def test_typing_finds_a_frame_that_a_long_list_leaves_out(browser, run, pipeline):
+    short_lists = "import nerfcli.viewer.link as link; link.MAX_LISTED = 3; import nerfcli.__main__"
+    with running("view", run, program=("-c", short_lists)) as (_, url), opened(browser, url) as tab:
+        tab.field("Look through").click()
+        expect(tab.page.get_by_role("option")).to_have_count(3)
+        tab.page.keyboard.type("shot_5")
+        expect(tab.page.get_by_role("option")).to_have_text(["b/shot_5.png", "a/shot_56.png"])
+        for key in ("ArrowDown", "ArrowDown", "Enter"):
+            tab.page.keyboard.press(key)
+        tab.at_rest(near(pipeline.cameras.poses[9, :, 3]))
+        tab.enter("Look through", pipeline.catalog.names[ROLLED])
+        tab.at_rest(near(pipeline.cameras.poses[ROLLED, :, 3]))
+
+
+def test_a_pinch_magnifies_as_much_as_the_fingers_spread(browser, url):
+    with opened(browser, url, has_touch=True) as tab:
+        tab.tick("Measure")
+        devices = tab.page.context.new_cdp_session(tab.page)
+
+        def distance():
+            return tab.page.evaluate("__viserMutable.cameraControl.distance")
+
+        start = distance()
+        for kind, gap in [("touchStart", 80), ("touchMove", 120), ("touchMove", 160), ("touchEnd", 0)]:
+            fingers = [{"x": 160 + side * gap / 2, "y": 200, "id": side + 1} for side in (-1, 1) if gap]
+            devices.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+        until(distance, lambda now: now == pytest.approx(start / 2))
+        tab.page.mouse.move(160, 200)
+        tab.page.keyboard.down("Control")  # as a trackpad's pinch comes, here to half the size
+        for _ in range(4):
+            tab.page.mouse.wheel(0, 25 * np.log(2))
+        until(distance, lambda now: now == pytest.approx(start, rel=1e-3))
+        expect(tab.page.get_by_text("Click on the first point")).to_be_visible()
+
+
+def test_slow_frames_cost_the_picture_no_pixels(browser, url):
+    with opened(browser, url, (640, 200), device_scale_factor=2) as tab:
+        tab.page.evaluate("""async () => {
+            let time = performance.now();
+            performance.now = () => time;
+            for (let frame = 0; frame < 24; frame++, time += 260) {
+                __viserMutable.cameraControl.rotate(0.01, 0);
+                await new Promise(requestAnimationFrame);
+            }
+            delete performance.now;
+        }""")
+        assert tab.canvas().width == 2 * tab.size()[0]
+        tab.sharp()
 
 
 def test_a_click_inside_a_cameras_outline_looks_through_it_and_reset_returns(tab, pipeline):
@@ -174,8 +234,30 @@ def test_two_clicks_measure_a_distance_and_give_the_scale_for_its_true_length(ta
     assert float(tab.page.get_by_text("--scale").last.inner_text().split()[-1]) == pytest.approx(66 / shown, rel=1e-3)
     until(lambda: len(places_of((230, 30, 140), tab, 15)))
 
+    tab.click(tab.places(ends.numpy()).mean(0))
+    expect(tab.page.get_by_text("second point")).to_be_visible()
+    tab.click(place)
+    expect(tab.field("True length")).to_have_value("")
+    expect(tab.page.get_by_text("--scale")).to_have_count(0)
 
-def test_when_training_ends_the_keyframes_are_saved_and_the_page_says_so(browser, demo_capture, tiny_config, tmp_path):
+
+def reconnect(tab, place):
+    """Run the command that the page gives. The camera must never leave `place`, and the server must agree."""
+    tab.page.evaluate("""() => {
+        const { camera, cameraControl: controls } = __viserMutable, start = camera.position.clone();
+        window.strayed = 0;
+        controls.addEventListener("update", () => (strayed = Math.max(strayed, start.distanceTo(camera.position))));
+        sessionStorage.clear();
+    }""")
+    with running(*shlex.split(tab.page.locator("#stopped").inner_text().partition("run: nerfcli")[2])):
+        until(
+            lambda: tab.page.evaluate("Object.values(sessionStorage).map(text => JSON.parse(text))[0]?.viewpoint?.[1]"),
+            near(place),
+        )
+        assert tab.page.evaluate("strayed") < 1e-3
+
+
+def test_when_training_ends_the_keyframes_are_saved_and_the_view_lasts(browser, demo_capture, tiny_config, tmp_path):
     endless = ("--config", tiny_config, "--max-steps", 10**7)
     with (
         running("train", demo_capture, "--out", tmp_path, *endless, "--view") as (process, url),
@@ -186,6 +268,7 @@ def test_when_training_ends_the_keyframes_are_saved_and_the_page_says_so(browser
         tab.press("Add keyframe")
         tab.drag()
         tab.sees(differs_from(before))
+        left_at = tab.at_rest(np.any)
         tab.press("Add keyframe")
         expect(tab.state).to_contain_text("2 keyframes")
         process.send_signal(signal.SIGINT)
@@ -193,15 +276,20 @@ def test_when_training_ends_the_keyframes_are_saved_and_the_page_says_so(browser
         file = tmp_path / "paths/unsaved.json"
         said = f"Training stopped. The keyframes are saved in {file}. To go on looking, run: nerfcli view {tmp_path}"
         expect(tab.page.get_by_text(said)).to_be_visible()
+        reconnect(tab, left_at)
     assert len(json.loads(file.read_text())["keyframes"]) == 2
     assert checkpoint.read_header(tmp_path).numbers["step"] > 0
 
 
-def test_a_page_says_that_its_server_was_killed(browser, run):
+def test_a_page_says_that_its_server_was_killed_and_keeps_a_move_that_no_server_saw(browser, run, pipeline):
     with running("view", run) as (process, url), opened(browser, url) as tab:
         expect(tab.page.locator("#stopped")).to_be_hidden()
+        tab.choose("Look through", pipeline.catalog.names[8])
+        tab.at_rest(near(pipeline.cameras.poses[8, :, 3]))
         process.kill()
         expect(tab.page.get_by_text("The viewer has stopped. To go on looking, run: nerfcli view")).to_be_visible()
+        tab.page.add_style_tag(content="#stopped { pointer-events: none }")
+        reconnect(tab, tab.move_on())
 
 
 def test_the_browser_plays_an_mp4_of_an_odd_size_in_its_true_colours(browser, cli, trained_run, tmp_path):

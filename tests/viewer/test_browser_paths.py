@@ -1,6 +1,7 @@
 """Making, saving and opening camera paths, in a real browser."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -26,16 +27,10 @@ def paths(tab, run):
 
 def add_keyframe(tab, count):
     """From a new place, which it returns."""
-    place = move_on(tab)
+    place = tab.move_on()
     tab.press("Add keyframe")
     expect(tab.state).to_contain_text(f"{count} keyframe")
     return place
-
-
-def move_on(tab):
-    before = tab.camera()[0]
-    tab.drag(by=(40, 4))
-    return tab.at_rest(lambda place: np.linalg.norm(place - before) > 0.1)
 
 
 def save(tab, name):
@@ -106,9 +101,9 @@ def test_any_keyframe_can_be_changed_and_a_saved_path_opens_and_plays_in_another
     tab.at_rest(lambda place: np.allclose(place, first, atol=1e-3))
     tab.choose("Keyframe", "2")
     tab.at_rest(lambda place: not np.allclose(place, first, atol=1e-3))
-    replacement = move_on(tab)
+    replacement = tab.move_on()
     tab.press("Replace")
-    inserted = move_on(tab)
+    inserted = tab.move_on()
     for button, count in [("Insert before", 4), ("Remove", 3), ("Undo", 4)]:
         tab.press(button)
         expect(tab.state).to_contain_text(f"{count} keyframes")
@@ -130,3 +125,39 @@ def test_any_keyframe_can_be_changed_and_a_saved_path_opens_and_plays_in_another
         other.press("Play")
         until(other.camera, lambda camera: np.allclose(camera[0], third, atol=1e-3))
     np.testing.assert_allclose(tab.camera()[0], inserted, atol=1e-3)
+
+
+def test_a_paths_crop_box_is_saved_from_any_page_and_no_box_is_replaced_without_asking(
+    browser, url, tab, paths, pipeline
+):
+    def saved_size(name):
+        expect(tab.state).to_contain_text(f"Saved {paths / name}")
+        return np.array(json.loads((paths / name).read_text())["box"]["size"]) / pipeline.frame.scale
+
+    option, first, second = tab.field("For export"), "--upright-box -1 -1 0 1 0.5 1", "--upright-box 0 0 0 1 1 1"
+    with opened(browser, url) as closed_since:
+        closed_since.tick("Crop")
+        expect(closed_since.field("For export")).to_have_value(re.compile("--upright-box"))
+        closed_since.field("For export").fill(first)
+        add_keyframe(closed_since, 1)
+    save(tab, "first")
+    np.testing.assert_allclose(saved_size("first.json"), (2, 1.5, 1))
+    expect(option).to_have_value(first)
+    with opened(browser, url) as new:
+        save(new, "again")
+        np.testing.assert_allclose(saved_size("again.json"), (2, 1.5, 1))
+
+    tab.press("New path")
+    option.fill(second)
+    for answer, box, state in [("Cancel", second, ""), ("Keep this page's box", second, "changed since first.json")]:
+        tab.choose("Open", "first.json")
+        tab.press(answer)
+        expect(tab.page.get_by_role("dialog")).to_be_hidden()
+        expect(tab.state).to_have_text(re.compile(state or "^$"))
+        expect(option).to_have_value(box)
+    save(tab, "second")
+    np.testing.assert_allclose(saved_size("second.json"), (1, 1, 1))
+    tab.enter("Open", "first")
+    tab.press("Use the path's box")
+    expect(option).to_have_value(first)
+    expect(tab.state).to_contain_text(f"Saved {paths / 'first.json'}")

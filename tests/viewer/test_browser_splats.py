@@ -2,11 +2,13 @@
 
 import base64
 import io
+import re
 import signal
 
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 import nerfcli
 from nerfcli.evaluation.colors import to_bytes
@@ -59,7 +61,9 @@ def test_the_browser_draws_the_splats_and_needs_no_server_to_move(browser, tiny_
         page.wait_for_function(f"!{HAS_PICTURE}")
 
         tab.tick("Crop")
-        tab.field("For export").fill("--upright-box 0 -1 -1 1 1 1")
+        expect(tab.field("For export")).to_have_value(re.compile(r"^--upright-box( \S+){6} --up 0.6 0 0.8$"))
+        tab.field("For export").fill("0 -1 -1 1 1 1")
+        expect(page.locator("code")).to_have_text("--upright-box 0 -1 -1 1 1 1 --up 0.6 0 0.8")
         tab.field("For export").blur()
         places = pipeline.frame.upright_to_field.then(pipeline.frame.to_capture).inverse().points(splats.means)
         shows(splats[np.flatnonzero((places[:, 0] > 0) & (np.abs(places).max(1) < 1))])

@@ -1,5 +1,6 @@
 import errno
 import json
+import re
 import socket
 from contextlib import closing
 from http.client import HTTPConnection
@@ -58,7 +59,15 @@ def test_watched_training_exits_when_it_is_done_and_prints_only_its_result(
     options = ("--config", tiny_config, "--view", "--port", 0, "--json")
     status, out, errors = cli("train", demo_capture, "--out", tmp_path, *options)
     assert (status, json.loads(out)["finished"], "http://127.0.0.1:" in errors) == (0, True, True)
-    farewell.assert_called_with(f"Training finished. To go on looking, run: nerfcli view {tmp_path}")
+    port = re.search(r"127.0.0.1:(\d+)", errors)[1]
+    farewell.assert_called_with(f"Training finished. To go on looking, run: nerfcli view {tmp_path} --port {port}")
+
+
+def test_the_command_for_going_on_repeats_what_the_picture_depends_on(cli, tiny_run, monkeypatch):
+    monkeypatch.setattr("nerfcli.viewer.server.Server.say_farewell", farewell := Mock())
+    monkeypatch.setattr("nerfcli.viewer.viewer.Viewer.serve", lambda _: 2)
+    port = cli("view", tiny_run, "--up", 0, -1, 0, "--port", 0)[1].strip().rpartition(":")[2]
+    assert farewell.call_args.args[0].endswith(f"nerfcli view {tiny_run} --up 0.0 -1.0 0.0 --port {port}")
 
 
 @pytest.fixture(scope="module")

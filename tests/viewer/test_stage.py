@@ -5,6 +5,7 @@ from nerfcli import checkpoint
 from nerfcli.viewer.sketch import Draft
 from nerfcli.viewer.stage import Stage
 from nerfcli.viewer.viewpoint import Sight
+from tests.export.solids import ball, cameras_around, pipeline_of
 
 
 @pytest.fixture(scope="module")
@@ -13,6 +14,15 @@ def stages(trained_run):
     plain, leaning = checkpoint.load(trained_run), checkpoint.load(trained_run)
     leaning.frame.up = (0.0, 0.6, 0.8)
     return Stage(plain), Stage(leaning)
+
+
+def test_the_starting_box_holds_the_subject_from_its_foot_to_the_tip_of_an_aerial():
+    def scene(points):
+        aerial = (points[:, :2].norm(dim=-1) - 0.006).maximum((points[:, 2] - 0.1).abs() - 0.2)
+        return ball(points, 0.3, (0, 0, -0.2)).minimum(aerial).minimum(points[:, 2] + 0.5)
+
+    box = Stage(pipeline_of(scene, "unbounded", cameras_around(16, 2, (0.15, 0.7), fov=45))).subject_box()
+    assert -0.56 < box[2] < -0.5 and 0.3 < box[5] < 0.45
 
 
 def test_another_up_levels_the_first_view_and_the_crop_box_with_it(stages):

@@ -8,12 +8,15 @@ from nerfcli.viewer.cameras_panel import labels
 from nerfcli.viewer.crop_panel import typed_corners
 from nerfcli.viewer.measure_panel import scale_option
 from nerfcli.viewer.path_panel import typed_size
+from nerfcli.viewer.text import matches
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "--upright-box -1 -0.5 0 1 .5 2e0",
+        "--upright-box -1 -0.5 0 1 0.5 2 --up 0 -1 0",
+        "--up 0 -1 0 --upright-box=-1 -0.5 0 1 0.5 2",
         " -1, -0.5, 0,\n1, 0.5, 2\n",
         "[-1,-0.5,0,1,0.5,2]",
         "\u22121 \u22120,5 0 1 0,5 2",
@@ -55,6 +58,22 @@ def test_a_videos_size_is_two_sides_that_a_video_can_have():
     for text in ("", "640", "0x360", "640x99999"):
         with pytest.raises(UserError, match="width and a height"):
             typed_size(text)
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        ("r_5", ["test/r_56.png (held out)", "train/r_5.png"]),
+        (" R_5.PNG", ["a/car_5.png", "b/r_5.png (held out)"]),
+        ("r_5", ["r_5 (copy).png", "r_5_mask.png", "r_5.png"]),
+        ("5", ["a/0015.jpg", "a/0050.jpg", "b/0005.jpg"]),
+        ("a/1", ["0a/1.png", "0/a/1.png", "a/1.png"]),
+        ("path", ["a path.json", "path-2.json", "path.json"]),
+        ("(1", ["1.png", "(1).png"]),
+    ],
+)
+def test_a_typed_name_finds_its_own_frame_before_any_that_only_holds_it(typed, names):
+    assert matches(typed, names)[0] == len(names) - 1
 
 
 def test_frames_are_listed_in_natural_order_each_with_its_own_label():
