@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from nerfcli.config.files import read_config
     from nerfcli.data.capture import Capture
     from nerfcli.data.dataset import Dataset
-    from nerfcli.data.discovery import read_capture
+    from nerfcli.data.reading import read_capture
     from nerfcli.errors import NerfError, UserError
     from nerfcli.evaluation.evaluate import evaluate
     from nerfcli.fields.grid_encoder import GridEncoder
@@ -43,7 +43,7 @@ _MODULES = {
     "VolumeRenderer": "rendering.renderer",
     "evaluate": "evaluation.evaluate",
     "load": "checkpoint",
-    "read_capture": "data.discovery",
+    "read_capture": "data.reading",
     "read_config": "config.files",
     "train": "training.run",
 }

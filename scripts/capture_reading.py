@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 
 WIDTH, HEIGHT, FOCAL = 160, 120, 150
 POINTS_PER_FRAME, TRACK = 100, 4

@@ -1,9 +1,12 @@
 """Fields whose pictures can be worked out with a pencil, and a pipeline to put them in."""
 
+import numpy as np
 import torch
 from torch import nn
 
 from nerfcli import Cameras, Pipeline, Rays, read_config
+from nerfcli.data.synthetic.scenes import WIRE
+from nerfcli.geometry.similarity import rotation
 from nerfcli.pipeline import Catalog
 
 FOV_DEGREES = 40
@@ -49,3 +52,9 @@ def pipeline_of(field, size=(32, 32), scene=None, render=None, backend="auto", *
     pipeline = Pipeline(config, cameras(size), Catalog(["a", "b"], ["train"] * 2, "none"), field, backend)
     pipeline.rebuild_occupancy()
     return pipeline
+
+
+def along_the_wire(count):
+    """Points [count, 3] on the centre line of the demo's thin part."""
+    turns = 2 * np.pi * np.arange(count) / count
+    return WIRE.radius * np.column_stack([np.cos(turns), np.sin(turns), 0 * turns]) @ rotation(WIRE.turn).T + WIRE.at

@@ -34,7 +34,7 @@ def run(options: Options) -> Result:
     if options.plot and options.plot.suffix.lower() != ".png":
         raise UserError(f"--plot is {options.plot}, but must end in .png.")
 
-    from nerfcli.data.discovery import read_capture
+    from nerfcli.data.reading import read_capture
     from nerfcli.inspection.agreement import measure_agreement
     from nerfcli.inspection.frames import describe_frames
     from nerfcli.inspection.mistakes import find_mistakes

@@ -5,7 +5,6 @@ import os
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,42 +12,42 @@ from numpy import ndarray as Array
 from torch import Tensor
 
 from nerfcli.config import DataConfig
-from nerfcli.data.capture import MILLIMETRE, Capture, FrameFiles, SparsePoints
-from nerfcli.data.formats.finder import Finder
+from nerfcli.data.capture import Capture, FrameFiles, SparsePoints
+from nerfcli.data.formats.conventions import MILLIMETRE
 from nerfcli.data.formats.listing import Listing, some
-from nerfcli.data.masks import with_masks
-from nerfcli.data.sizes import measure_pictures
-from nerfcli.data.skipping import frames_to_skip
+from nerfcli.data.formats.optics import Optics
+from nerfcli.data.image_files import read_header
+from nerfcli.data.splitting import frames_to_skip, split_frames
 from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
 
 log = logging.getLogger("nerfcli")
 
 FARTHEST = 1e15
-
-
-class _Frame(NamedTuple):
-    name: str
-    entry: int
-    files: FrameFiles
-    splits: set[str | None]
+MAX_STRETCH = 0.03
+MAX_DROPPED = 0.001  # of the longer side: how far a term of the lens that is left out may move a pixel
+QUARTER_TURNS = (5, 6, 7, 8)  # values of the EXIF tag
+Size = tuple[int, int]
 
 
 def assemble(listing: Listing, config: DataConfig) -> Capture:
-    if not listing.entries:
+    if not (shots := listing.shots):
         raise UserError(f"{listing.source} lists no frames. Export the poses again, or run `nerfcli poses`.")
-    poses, sound = _rigid(np.stack([entry.pose for entry in listing.entries]))
-    frames = _named(listing, _with_poses(listing, _with_images(listing), sound))
-    names = [frame.name for frame in frames]
-    splits = _splits(names, [frame.splits for frame in frames], config.test_every)
+    poses, sound = _rigid(np.stack([shot.pose for shot in shots]))
+    files = {index: FrameFiles(shot.image, **shot.sides) for index, shot in enumerate(shots) if shot.image}
+    _report_missing_images(listing)
+    listed = _by_name(listing, _with_poses(listing, files, sound))
+    names, firsts = list(listed), [indices[0] for indices in listed.values()]
+    splits = split_frames(
+        names, [{shots[index].split for index in each} for each in listed.values()], config.test_every
+    )
     skipped = frames_to_skip(names, splits, config.skip)
-    skipped_files = [frames[index].files for index in sorted(skipped)]
-    frames = [frame for index, frame in enumerate(frames) if index not in skipped]
-    names, kept = [frame.name for frame in frames], [frame.entry for frame in frames]
+    places = [place for place in range(len(names)) if place not in skipped]
+    kept = [firsts[place] for place in places]
     _require_movement(poses[kept, :, 3], listing.source)
 
-    optics = [listing.entries[index].optics for index in kept]
-    sizes, turns = measure_pictures([frame.files.image for frame in frames], optics, listing.source)
+    optics, bounds = [shots[index].optics for index in kept], [shots[index].depth_bounds for index in kept]
+    sizes, turns = _measure_pictures([files[index].image for index in kept], optics, listing.source)
     cameras = Cameras(
         torch.from_numpy(poses[kept]),
         torch.tensor([lens.intrinsics(size) for lens, size in zip(optics, sizes, strict=True)], dtype=torch.float64),
@@ -56,17 +55,15 @@ def assemble(listing: Listing, config: DataConfig) -> Capture:
         torch.tensor([lens.distortion for lens in optics], dtype=torch.float64),
         torch.tensor([int(lens.lens) for lens in optics]),
     )
-    files = [replace(frame.files, apply_exif=turn) for frame, turn in zip(frames, turns, strict=True)]
-    bounds = [listing.entries[index].depth_bounds for index in kept]
-    return Capture(
+    capture = Capture(
         source=listing.source,
         format=listing.format,
-        names=names,
-        splits=[split for index, split in enumerate(splits) if index not in skipped],
+        names=[names[place] for place in places],
+        splits=[splits[place] for place in places],
         cameras=cameras,
-        files=with_masks(Finder(listing.folder), files, config),
-        skipped=skipped_files,
-        unposed=[entry.files for entry, posed in zip(listing.entries, sound, strict=True) if entry.files and not posed],
+        files=[replace(files[index], apply_exif=turn) for index, turn in zip(kept, turns, strict=True)],
+        skipped=[files[firsts[place]] for place in sorted(skipped)],
+        unposed=[each for index, each in files.items() if not sound[index]],
         other_files=frozenset(path.absolute() for path in (listing.source, *listing.other_files)),
         depth_scale=config.depth_scale or listing.depth_scale or MILLIMETRE,
         max_depth=listing.max_depth,
@@ -77,6 +74,7 @@ def assemble(listing: Listing, config: DataConfig) -> Capture:
         up_hint=_hint(listing.up),
         extras=listing.extras,
     )
+    return replace(capture, doubts=(_folds(capture),)) if capture.folded else capture
 
 
 def _rigid(poses: Array) -> tuple[Array, Array]:
@@ -87,58 +85,52 @@ def _rigid(poses: Array) -> tuple[Array, Array]:
     return np.concatenate([left @ right, poses[:, :, 3:]], axis=2), stretch[:, 2] > 1e-4 * stretch[:, 0]
 
 
-def _with_images(listing: Listing) -> dict[int, FrameFiles]:
-    present = {index: entry.files for index, entry in enumerate(listing.entries) if entry.files}
-    missing = [entry for entry in listing.entries if not entry.files]
-    names = [entry.written for entry in missing]
-    if not present:
+def _report_missing_images(listing: Listing) -> None:
+    missing = [shot for shot in listing.shots if not shot.image]
+    names = [shot.written for shot in missing]
+    if len(missing) == len(listing.shots):
         raise UserError(
             f"None of the images that {listing.source} lists is there: {some(names)}. They are looked for in "
-            f"{listing.folder}. Put them there, or name their folder with --data.images."
+            f"{listing.finder.root}. Put them there, or name their folder with --data.images."
         )
-    tests = [entry.written for entry in missing if entry.split == "test"]
-    if tests and not any(listing.entries[index].split == "test" for index in present):
+    tests = [shot.written for shot in missing if shot.split == "test"]
+    if tests and not any(shot.split == "test" and shot.image for shot in listing.shots):
         log.warning(
             f"The test split of {listing.source} has cameras but no images at all, so it is left out: {some(tests)}"
         )
-        names = [entry.written for entry in missing if entry.split != "test"]
+        names = [shot.written for shot in missing if shot.split != "test"]
     elif tests:
         raise UserError(
             f"Test images of {listing.source} are missing: {some(tests)}. Scores without them could not be compared "
             "with others. Restore them, or take them out of the test split."
         )
     if names:
-        log.warning(f"Skipping {len(names):,} of {len(listing.entries):,} frames, with no image: {some(names)}")
-    return present
+        log.warning(f"Skipping {len(names):,} of {len(listing.shots):,} frames, with no image: {some(names)}")
 
 
 def _with_poses(listing: Listing, present: dict[int, FrameFiles], sound: Array) -> dict[int, FrameFiles]:
-    broken = [listing.entries[index].written for index in present if not sound[index]]
+    broken = [listing.shots[index].written for index in present if not sound[index]]
     cause = "absent, NaN, infinite or without a rotation"
     if len(broken) == len(present):
         raise UserError(f"Every pose in {listing.source} is {cause}: {some(broken)}. Convert or pose them again.")
     if broken:
-        log.warning(
-            f"Skipping {len(broken):,} of {len(listing.entries):,} frames, whose pose is {cause}: {some(broken)}"
-        )
+        log.warning(f"Skipping {len(broken):,} of {len(listing.shots):,} frames, whose pose is {cause}: {some(broken)}")
     return {index: files for index, files in present.items() if sound[index]}
 
 
-def _named(listing: Listing, usable: dict[int, FrameFiles]) -> list[_Frame]:
-    """One frame for each image, sorted by name. No name leads out of a folder, since eval writes files by them."""
-    folders = {files.image.parent for files in usable.values()}
-    same_drive = [folder for folder in folders if folder.anchor == listing.folder.anchor]
-    depth = len(Path(os.path.commonpath([listing.folder, *same_drive])).parts)
+def _by_name(listing: Listing, usable: dict[int, FrameFiles]) -> dict[str, list[int]]:
+    """The shots of each image, sorted by name. No name leads out of a folder, since eval writes files by them."""
+    root, folders = listing.finder.root, {files.image.parent for files in usable.values()}
+    depth = len(Path(os.path.commonpath([root, *(folder for folder in folders if folder.anchor == root.anchor)])).parts)
     listed = defaultdict(list)
     for index, files in usable.items():
-        listed["/".join(files.image.parts[depth if files.image.anchor == listing.folder.anchor else 1 :])].append(index)
-    frames = [
-        _Frame(name, indices[0], usable[indices[0]], {listing.entries[index].split for index in indices})
-        for name, indices in sorted(listed.items())
-    ]
-    if repeated := [frame.name for frame in frames if len(listed[frame.name]) > len(frame.splits)]:
-        log.warning(f"Listed more than once in {listing.source}, and used with the first pose: {some(repeated)}")
-    return frames
+        listed["/".join(files.image.parts[depth if files.image.anchor == root.anchor else 1 :])].append(index)
+    repeated = [name for name, each in listed.items() if len(each) > len({listing.shots[i].split for i in each})]
+    if repeated:
+        log.warning(
+            f"Listed more than once in {listing.source}, and used with the first pose: {some(sorted(repeated))}"
+        )
+    return dict(sorted(listed.items()))
 
 
 def _require_movement(positions: Array, source: Path) -> None:
@@ -154,27 +146,81 @@ def _hint(values: Array | None) -> Tensor | None:
 
 
 def _points(listing: Listing, kept: list[int]) -> SparsePoints | None:
-    finite = (np.abs(listing.points) < FARTHEST).all(axis=1)
-    if not finite.any():
+    if listing.points is None or not (finite := (np.abs(listing.points.positions) < FARTHEST).all(axis=1)).any():
         return None
-    frame_of = np.full(len(listing.entries) + 1, -1)
+    positions, track_lengths, viewers = listing.points
+    frame_of = np.full(len(listing.shots) + 1, -1)
     frame_of[kept] = np.arange(len(kept))
-    pairs = np.empty((len(listing.viewers), 2), np.int64)
-    pairs[:, 0] = np.where(finite, finite.cumsum() - 1, -1).repeat(listing.track_lengths)
-    pairs[:, 1] = frame_of[listing.viewers]
+    pairs = np.empty((len(viewers), 2), np.int64)
+    pairs[:, 0] = np.where(finite, finite.cumsum() - 1, -1).repeat(track_lengths)
+    pairs[:, 1] = frame_of[viewers]
     if pairs.min(initial=0) < 0:
         pairs = pairs[(pairs >= 0).all(axis=1)]
-    return SparsePoints(torch.from_numpy(listing.points[finite]), torch.from_numpy(pairs))
+    return SparsePoints(torch.from_numpy(positions[finite]), torch.from_numpy(pairs))
 
 
-def _splits(names: list[str], claimed: list[set[str | None]], test_every: int) -> list[str]:
-    """A split for each of the sorted names. claimed: the splits that the pose file lists each frame in."""
-    own = [next((split for split in ("test", "val") if split in claims), "train") for claims in claimed]
-    if "train" in own and set(own) != {"train"}:
-        leaks = [name for name, claims, split in zip(names, claimed, own, strict=True) if "train" in claims - {split}]
-        if leaks:
-            log.warning(f"Listed both for training and as held out, and so not trained on: {some(leaks)}")
-        return own
-    if test_every and any(claims != {None} for claims in claimed):
-        log.info(f"The capture's split holds out no frames, or all of them, so one in {test_every} is held out.")
-    return ["test" if test_every and index % test_every == 0 else "train" for index in range(len(names))]
+def _measure_pictures(images: list[Path], optics: list[Optics], source: Path) -> tuple[list[Size], list[bool]]:
+    """Each picture's size, and whether that is after the turn that its EXIF tag asks for."""
+    sizes, headers, turns = [], [], []
+    rescaled: list[str] = []
+    stretched: list[str] = []
+    worst_dropped = 0.0, ""
+    for image, lens in zip(images, optics, strict=True):
+        headers.append(header := read_header(image))
+        size = header.width, header.height
+        if fault := lens.fault(size):
+            raise UserError(f"{source}: the camera of {image.name} has an impossible {fault}. Check its calibration.")
+        stated, turned = lens.stated_size(size), size[::-1]
+        sideways = _stretch(stated, turned) < min(_stretch(stated, size), MAX_STRETCH)
+        turns.append(sideways and header.orientation in QUARTER_TURNS)
+        sizes.append(size := turned if turns[-1] else size)
+        worst_dropped = max(worst_dropped, _dropped(lens, size, source))
+        if size == stated:
+            continue
+        mismatch = f"{image} is {size[0]}x{size[1]}, but its camera is {stated[0]:g}x{stated[1]:g}"
+        if _stretch(stated, size) > MAX_STRETCH:
+            cause = "It was turned after posing, and no EXIF tag says which way" if sideways else "The shapes differ"
+            raise UserError(f"{mismatch} in {source}. {cause}. Use the pictures that were posed, or pose these anew.")
+        (stretched if _stretch(stated, size) else rescaled).append(mismatch)
+    if worst_dropped[0] > 0.001:
+        pixels, term = worst_dropped
+        log.warning(f"The lens of {source} is read without {term}, which moves no pixel by more than {pixels:.2g}.")
+    # A half turn shows in no size, so it is treated as the capture's quarter turns are.
+    if {turn for turn, header in zip(turns, headers, strict=True) if header.orientation in QUARTER_TURNS} == {True}:
+        turns = [header.orientation > 1 for header in headers]
+    if any(turns):
+        log.info(f"Pictures turned by their EXIF tags, to match their cameras: {sum(turns):,}")
+    if rescaled:
+        log.info(f"Cameras scaled to their pictures: {len(rescaled):,}. {rescaled[0]}")
+    if stretched:
+        log.warning(
+            f"Pictures of a slightly different shape than their cameras: {len(stretched):,}. {stretched[0]}. "
+            "Each axis is scaled by its own ratio, which is wrong if they were cropped."
+        )
+    return sizes, [turn != header.opens_upright for turn, header in zip(turns, headers, strict=True)]
+
+
+def _dropped(lens: Optics, size: Size, source: Path) -> tuple[float, str]:
+    pixels, term = lens.worst_dropped(size)
+    if not pixels <= max(0.25, MAX_DROPPED * max(size)):
+        raise UserError(
+            f"The lens of {source} has {term}, which is not supported, and moves pixels by up to {pixels:.2g}. "
+            "Calibrate without it, or export undistorted pictures."
+        )
+    return pixels, term
+
+
+def _stretch(stated: tuple[float, float], size: Size) -> float:
+    """By what share the two shapes differ, past what rounding the smaller one's sides can explain."""
+    x, y = size[0] / stated[0], size[1] / stated[1]
+    rounding = 1 / min(size[0], stated[0]) + 1 / min(size[1], stated[1])
+    return max(max(x, y) / min(x, y) - 1 - min(rounding, 0.1), 0)
+
+
+def _folds(capture: Capture) -> str:
+    share = max(capture.without_rays(index, (100, 100)).mean() for index in list(capture.folded)[:100])
+    return (
+        f"The distortion folds over, and cannot be undone, on up to {max(share, 0.01):.0%} of the pixels of "
+        f"{some([capture.names[index] for index in capture.folded])}. They are left out. "
+        "If they show the scene, the calibration failed: pose the photographs again, with a simpler lens model."
+    )

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nerfcli.data.formats.conventions import MILLIMETRE
 from nerfcli.geometry.cameras import Cameras
-
-MILLIMETRE = 0.001
 
 
 @dataclass(frozen=True)
@@ -112,6 +111,12 @@ class Capture:
         corners = (torch.maximum(centre, 1 - centre) - 0.5 / self.cameras.sizes) / focal
         circles = self.cameras.image_circles()
         return {index: float(circles[index]) for index in (corners.norm(dim=1) > circles).nonzero()[:, 0].tolist()}
+
+    def without_rays(self, index: int, size: tuple[int, int]) -> np.ndarray:
+        """bool [H, W]: the pixels of one of the `folded` frames on which no ray lands."""
+        fx, fy, cx, cy = self.cameras.intrinsics[index].tolist()
+        u, v = ((np.arange(side, dtype=np.float32) + 0.5) / side for side in size)
+        return np.hypot((u - cx) / fx, (v[:, None] - cy) / fy) > self.folded[index]
 
     def indices(self, split: str) -> list[int]:
         return [index for index, name in enumerate(self.splits) if name == split]

@@ -1,5 +1,6 @@
 """Whether neighbouring frames' depth images show the same surfaces. They do only with the right unit and poses."""
 
+import logging
 import math
 from dataclasses import replace
 from functools import cache
@@ -10,6 +11,9 @@ from torch import Tensor
 
 from nerfcli.data.capture import Capture
 from nerfcli.data.images import frame_depth
+from nerfcli.errors import UserError
+
+log = logging.getLogger("nerfcli")
 
 ANCHORS = 4  # frames, each of which is compared with up to three others
 GRID = (20, 15)  # places in each
@@ -20,12 +24,9 @@ MIN_SHARE = 0.4  # of them agree where all is well. Some are hidden from the oth
 USUAL_UNITS = (1, 0.1, 0.01, 1 / 256, 0.001, 1 / 4000, 1 / 5000, 0.0001)
 
 
-class DepthFit(NamedTuple):
-    share: float
-    """Of the places that two frames both see, those whose depths agree at the capture's `depth_scale`."""
-    fits: bool
-    better_scale: float | None
-    """Where it does not fit: a `depth_scale` that does, if there is one."""
+class _Fit(NamedTuple):
+    share: float  # of the places that two frames both see, those whose depths agree at the capture's `depth_scale`
+    scale: float | None  # the `depth_scale` that fits, if any does
 
 
 class _Pair(NamedTuple):
@@ -47,7 +48,39 @@ def neighbours(poses: Tensor, anchors: int) -> list[tuple[int, int]]:
     return pairs
 
 
-def measure_depth(capture: Capture) -> DepthFit | None:
+def with_fitting_depth(capture: Capture, insists: bool, has_unit: bool) -> Capture:
+    """Depth gets the unit that fits the cameras, unless the user `insists` on one.
+
+    If none fits, and nothing says that it `has_unit`, it is most likely a network's guess, and is left out.
+    """
+    try:
+        fit, own = _measure(capture), capture.depth_scale
+    except UserError:  # a depth image that cannot be read is reported when it is needed
+        return capture
+    if fit is None or fit.scale == own:
+        return replace(capture, depth_agreement=fit.share if fit else None)
+    if fit.scale and not insists:
+        log.info(
+            f"The depth images fit the cameras in steps of {fit.scale:g}, not {own:g}. --data.depth-scale chooses."
+        )
+        capture = replace(capture, depth_scale=fit.scale, max_depth=capture.max_depth * fit.scale / own)
+        return replace(capture, depth_agreement=(_measure(capture) or fit).share)
+    if fit.scale:
+        remedy = f"They would with --data.depth-scale {fit.scale:g}."
+    elif has_unit:
+        remedy = "Check the poses, and the unit in --data.depth-scale. --train.depth-weight 0 trains without depth."
+    else:
+        remedy = "They are left out. Check the poses, or insist on a unit with --data.depth-scale."
+        files = [replace(each, depth=None, confidence=None) for each in capture.files]
+        capture = replace(capture, files=files, other_files=frozenset(capture.all_paths))
+    doubt = (
+        f"The depth images do not fit the cameras in steps of {own:g}: neighbouring frames agree on "
+        f"{fit.share:.0%} of what both see. {remedy}"
+    )
+    return replace(capture, depth_agreement=fit.share, doubts=(*capture.doubts, doubt))
+
+
+def _measure(capture: Capture) -> _Fit | None:
     """From a few training frames. None where too little of them overlaps."""
     if not (pairs := _pairs(capture)):
         return None
@@ -65,13 +98,13 @@ def measure_depth(capture: Capture) -> DepthFit | None:
     if counts.max() < MIN_COMPARED:
         return None
     if share >= MIN_SHARE and own >= 0.7 * best:
-        return DepthFit(share, True, None)
+        return _Fit(share, capture.depth_scale)
     if best_share < 1.5 * MIN_SHARE:
-        return DepthFit(share, False, None)
+        return _Fit(share, None)
     if unit >= 0.9 * best:
-        return DepthFit(share, False, 1.0)
+        return _Fit(share, 1.0)
     usual = next((scale for scale in USUAL_UNITS if abs(peak / scale - 1) < 0.03), float(f"{peak:.3g}"))
-    return DepthFit(share, False, usual if max(aside) < 0.7 * best else None)
+    return _Fit(share, usual if max(aside) < 0.7 * best else None)
 
 
 def _pairs(capture: Capture) -> list[_Pair]:

@@ -98,13 +98,6 @@ def _make_empty(color: Image.Image, empty: np.ndarray) -> None:
     color.putalpha(Image.fromarray(alpha * ~empty))
 
 
-def without_rays(capture: Capture, index: int, size: tuple[int, int]) -> np.ndarray:
-    """bool [H, W]: the pixels of one of the capture's `folded` frames on which no ray lands."""
-    fx, fy, cx, cy = capture.cameras.intrinsics[index].tolist()
-    u, v = ((np.arange(side, dtype=np.float32) + 0.5) / side for side in size)
-    return np.hypot((u - cx) / fx, (v[:, None] - cy) / fy) > capture.folded[index]
-
-
 def frame_depth(capture: Capture, index: int) -> np.ndarray | None:
     """float32 [H, W] at its own size, over the photograph's field of view, in the capture's units. 0 is unknown."""
     files, size = capture.files[index], capture.cameras.size(index)
@@ -157,7 +150,7 @@ def _read_frame(
         if color.mode == "RGBA":  # a transparent border shows no empty space
             color.putalpha(Image.fromarray(np.asarray(color.getchannel("A")) | ignored[-1] * np.uint8(255)))
     if index in capture.folded:
-        ignored.append(without_rays(capture, index, size))
+        ignored.append(capture.without_rays(index, size))
     return color, np.logical_or.reduce(ignored) if ignored else None, frame_depth(capture, index)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from nerfcli.config import DataConfig
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import default_downscale, scaled_size
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Crop
 from nerfcli.pipeline import Catalog, Pipeline

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from nerfcli.config import DataConfig
 from nerfcli.data.archive import ARCHIVES
-from nerfcli.data.discovery import read_capture
-from nerfcli.data.formats.detection import find_pose_files, find_unread
+from nerfcli.data.formats.detection import Survey
 from nerfcli.data.formats.finder import PICTURES, Folder
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import NerfError
 from nerfcli.guard.disk import Identity, folders_above, identity, real
 from nerfcli.poses.report import read_report
@@ -117,7 +117,8 @@ def _lists_frames(file: Path) -> bool:
 
 def _usual_pose_files(folder: Path) -> list[Path]:
     with suppress(NerfError, OSError):
-        return [file for files in find_pose_files(folder) for file in files] + find_unread(folder)
+        found = Survey(folder)
+        return [file for candidate in found.usual + found.unread for file in candidate.files]
     return []
 
 

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import KDTree
 
 from nerfcli.data.capture import Capture
-from nerfcli.data.formats.colmap.keypoints import read_sightings
+from nerfcli.data.formats.colmap.reader import read_sightings
 from nerfcli.errors import UserError
 
 log = logging.getLogger("nerfcli")

@@ -13,8 +13,8 @@ from nerfcli.config import Config
 from nerfcli.data.backdrop import Backdrop, has_plain_backdrop
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset, default_downscale
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.memory import GIB, default_budget
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.fields.own import OwnField
 from nerfcli.geometry.frame import SceneFrame

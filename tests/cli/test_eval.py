@@ -9,7 +9,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import nerfcli
 from nerfcli import checkpoint
-from nerfcli.data.synthetic import Similarity, write_scene
+from nerfcli.data.synthetic import write_scene
+from nerfcli.geometry.similarity import Similarity
 
 
 @pytest.fixture(scope="module")

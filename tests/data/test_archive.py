@@ -10,7 +10,7 @@ import pytest
 
 from nerfcli import limits
 from nerfcli.data import archive
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.training.folder import default_folder
 from tests.data.formats import exports

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from nerfcli.config import DataConfig
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.images import read_photograph
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import (
     FRACTIONS,

@@ -8,8 +8,8 @@ from scipy.ndimage import binary_dilation
 from nerfcli.config import DataConfig
 from nerfcli.data import borders
 from nerfcli.data.dataset import Dataset
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.images import read_photograph
+from nerfcli.data.reading import read_capture
 from tests.data.formats.captures import PATHS, frames_of, save_json
 
 WIDTH, HEIGHT = 320, 240

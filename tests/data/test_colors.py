@@ -11,9 +11,9 @@ from nerfcli.config import DataConfig
 from nerfcli.data.capture import FrameFiles
 from nerfcli.data.colors import read_profile
 from nerfcli.data.dataset import Dataset
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.image_files import read_alpha, read_color, read_depth, read_grey
 from nerfcli.data.images import read_compact, read_photograph
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import PATHS, frames_of, save_json
 from tests.data.photographs import capture_of, saved

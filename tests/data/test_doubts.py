@@ -6,8 +6,8 @@ import torch
 
 from nerfcli.config import DataConfig
 from nerfcli.data.dataset import Dataset
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.images import read_photograph
+from nerfcli.data.reading import read_capture
 from tests.data.formats.captures import SIZE, default_frames, json_capture, ring, save_json, save_pictures
 
 POSES = ring(24, target=(0, 0, 0))

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from nerfcli.config import DataConfig
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import NAMES, SIZE, default_frames, json_capture, save_colmap, save_llff, save_pictures
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.export.cameras import export_cameras
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.distortion import Distortion

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 import nerfcli
 from nerfcli.cli.main import COMMANDS
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.export.mesh import export_mesh
 from nerfcli.export.meshing.settings import MeshSettings
 from nerfcli.export.paths.choosing import GENERATED, generate, usual_picture

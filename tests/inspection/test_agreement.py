@@ -5,7 +5,7 @@ import torch
 
 from nerfcli.config import DataConfig
 from nerfcli.data.capture import SparsePoints
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.data.synthetic import write_scene
 from nerfcli.inspection.agreement import measure_agreement
 

@@ -4,7 +4,7 @@ import trimesh
 from PIL import Image
 
 from nerfcli.config import DataConfig
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.data.synthetic import write_scene
 from nerfcli.inspection.frames import describe_frames
 from nerfcli.inspection.mistakes import find_mistakes

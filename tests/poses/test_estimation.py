@@ -12,7 +12,7 @@ import pytest
 from PIL import ExifTags, Image
 from scipy.spatial import procrustes
 
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.poses import estimate_poses
 from tests.poses.scenery import FOCAL, HEIGHT, WIDTH, mottle, orbit, photograph, write_video

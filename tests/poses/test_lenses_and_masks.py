@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 from scipy.spatial import procrustes
 
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.geometry.lenses import Lens
 from nerfcli.poses.masks import write_masks
 from nerfcli.poses.panoramas import is_cropped_panorama, is_panorama

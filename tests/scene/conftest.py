@@ -6,7 +6,7 @@ import pytest
 from nerfcli.config import DataConfig, SceneConfig
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.data.synthetic import Truth, write_scene
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.scene import carve_support, fit_scene

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 from nerfcli.config import SceneConfig
-from nerfcli.data.synthetic import Similarity
 from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.frame import SceneFrame
+from nerfcli.geometry.similarity import Similarity
 from nerfcli.scene import describe_scene, fit_scene
 
 KINDS = {"demo": "object", "unbounded": "unbounded", "room": "room", "forward": "forward", "aerial": "aerial"}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nerfcli.data.synthetic import Similarity
+from nerfcli.geometry.similarity import Similarity
 from nerfcli.scene.matching import match_corners
 from nerfcli.training.plan import MAX_EXPOSURE_ERROR, MAX_POSE_ERROR
 

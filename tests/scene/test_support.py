@@ -5,9 +5,9 @@ import pytest
 import torch
 from PIL import Image
 
-from nerfcli.data.synthetic.scenes import along_the_wire
 from nerfcli.errors import UserError
 from nerfcli.geometry.contraction import contract
+from tests.analytic import along_the_wire
 
 
 def supported(frame, support, points):

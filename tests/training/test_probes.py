@@ -6,7 +6,7 @@ import torch
 
 from nerfcli.config import SceneConfig
 from nerfcli.data.dataset import Dataset
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.data.synthetic import write_scene
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.scene.matching import match_corners

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import nerfcli
-from nerfcli.data.synthetic import Similarity
-from nerfcli.data.synthetic.scenes import along_the_wire
+from nerfcli.geometry.similarity import Similarity
+from tests.analytic import along_the_wire
 from tests.training.scored import train_scene
 
 ELSEWHERE = Similarity(turn=(70, -110, 35), scale=250, shift=(4e5, -2e6, 900))

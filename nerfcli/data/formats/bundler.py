@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import FROM_OPENGL, UNPOSED, inverted
-from nerfcli.data.formats.finder import PICTURES, Finder
-from nerfcli.data.formats.listing import Entry, Listing, require_frame_count
-from nerfcli.data.formats.optics import NO_OPTICS, Optics
-from nerfcli.data.formats.pairing import Shot, searched
+from nerfcli.data.formats.conventions import FROM_OPENGL, inverted
+from nerfcli.data.formats.finder import PICTURES, Finder, home_of
+from nerfcli.data.formats.listing import Listing, Shot, require_frame_count
+from nerfcli.data.formats.optics import Optics
+from nerfcli.data.formats.pairing import searched
 from nerfcli.data.formats.plain_text import lines_of, numbers_in
 from nerfcli.data.formats.tracks import Tracks
 from nerfcli.errors import UserError
@@ -45,31 +45,24 @@ def read_bundler(path: Path, config: DataConfig) -> Listing:
             (focal, k1, k2), *rotation, translation = [numbers_in(next(rows), 3) for _ in range(5)]
             pose = inverted(np.array(rotation), translation) * FROM_OPENGL
             optics = Optics(fx=focal, distortion=Distortion(k1, k2))
-            shots.append(Shot(name, pose, optics) if focal else Shot(name, UNPOSED, NO_OPTICS))
+            shots.append(Shot(name, pose, optics) if focal else Shot(name))
         tracks = Tracks(path, points, cameras)
         for _ in range(points):
             position, _color, sightings = [numbers_in(next(rows)) for _ in range(3)]
             tracks.add(position, sightings)
-    home = list_file.parent  # OpenDroneMap's opensfm/ has undistorted copies, and the originals lie beside it
-    folder, entries = searched(home.parent if home.name == "opensfm" else home, shots, config)
-    if _are_undistorted(shots, entries, tracks):
-        log.info(f"The pictures of {path} are undistorted copies, so its k1 and k2 are not applied.")
-        entries = [replace(entry, optics=replace(entry.optics, distortion=Distortion())) for entry in entries]
-    return Listing(
-        source=path, format="Bundler", folder=folder, entries=entries, other_files=[list_file], **tracks.for_listing()
-    )
-
-
-def _are_undistorted(shots: list[Shot], entries: list[Entry], tracks: Tracks) -> bool:
-    """Programs that export undistorted copies may leave k1 and k2 as they were. Their names or sightings show it."""
-    pictures = ["/".join(entry.files.image.parts[-2:]) for entry in entries if entry.files]
+    # OpenDroneMap's opensfm/ has undistorted copies, and the originals lie beside it.
+    finder = Finder(home_of(list_file, "opensfm"))
+    listing = searched(Listing(path, "Bundler", finder, shots, [list_file], tracks.points()), config)
+    pictures = ["/".join(shot.image.parts[-2:]) for shot in listing.shots if shot.image]
     if not pictures or not any(any(shot.optics.distortion) for shot in shots):
-        return False
-    straight = [replace(shot, optics=replace(shot.optics, distortion=Distortion())) for shot in shots]
-    return (
-        all(map(_UNDISTORTED.search, pictures))
-        or tracks.misfit(straight, y_up=True) < tracks.misfit(shots, y_up=True) / 2
-    )
+        return listing
+    # Programs that export undistorted copies may leave k1 and k2 as they were. Their names or sightings show it.
+    straight = [replace(shot, optics=replace(shot.optics, distortion=Distortion())) for shot in listing.shots]
+    fit_better = tracks.misfit(straight, y_up=True) < tracks.misfit(shots, y_up=True) / 2
+    if not (fit_better or all(map(_UNDISTORTED.search, pictures))):
+        return listing
+    log.info(f"The pictures of {path} are undistorted copies, so its k1 and k2 are not applied.")
+    return replace(listing, shots=straight)
 
 
 def _list_file(path: Path) -> Path:

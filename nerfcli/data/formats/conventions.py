@@ -10,6 +10,7 @@ FROM_OPENGL = (1, -1, -1, 1)
 UNPOSED = np.full((3, 4), np.nan)
 HALF_PIXEL = 0.5
 """Added to the principal point of ARKit and OpenCV, which put the first pixel's centre at 0."""
+MILLIMETRE = 0.001
 Y_UP, Z_UP = np.eye(3)[1:]
 
 

@@ -1,16 +1,18 @@
 """Which files are pose files, and of which format. It is quick: it looks at names, and at the text in a few files."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from nerfcli import limits
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.bundler import read_bundler
-from nerfcli.data.formats.colmap import find_models, read_colmap
+from nerfcli.data.formats.colmap.reader import find_models, read_colmap
 from nerfcli.data.formats.dtu import read_dtu
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.listing import Listing
@@ -20,10 +22,8 @@ from nerfcli.data.formats.metashape import read_metashape
 from nerfcli.data.formats.nsvf import read_nerf_plus_plus, read_nsvf
 from nerfcli.data.formats.nvm import read_nvm
 from nerfcli.data.formats.opensfm import read_opensfm
-from nerfcli.data.formats.polycam import read_polycam
+from nerfcli.data.formats.phone_apps import read_polycam, read_record3d, read_scanner_app
 from nerfcli.data.formats.reality_capture import read_reality_capture_csv, read_reality_capture_xmp
-from nerfcli.data.formats.record3d import read_record3d
-from nerfcli.data.formats.scanner_app import read_scanner_app
 from nerfcli.data.formats.scannet import read_scannet
 from nerfcli.data.formats.transforms import read_transforms
 from nerfcli.errors import UserError
@@ -128,59 +128,73 @@ UNREAD = (
 )
 
 
-def find_pose_files(folder: Path) -> list[list[Path]]:
-    """The pose files that can be read, the best first. A list of several holds the models of one COLMAP run."""
-    finder, found = Finder(folder), []
-    for kind in FORMATS:
-        found += list(find_models(folder)) if kind is COLMAP else [[file] for file in _files(kind, folder, finder)]
-    return found
+class Candidate(NamedTuple):
+    read: Reader
+    files: list[Path]
+    """One pose file, or the models of one COLMAP run."""
 
 
-def find_unread(folder: Path) -> list[Path]:
-    finder = Finder(folder)
-    return [file for kind in UNREAD for file in _files(kind, folder, finder)]
+class Survey:
+    """The pose files that a folder holds, the best first. Each kind is looked for once, when it is first asked for."""
 
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.finder = folder, Finder(folder)
 
-def find_odd_names(folder: Path) -> list[Path]:
-    """Files that may hold poses but are read only when named, since a camera path or an export looks the same."""
-    finder = Finder(folder)
-    return list(dict.fromkeys(file for kind in _ODDLY_NAMED for file in _files(kind, folder, finder)))
+    @cached_property
+    def contents(self) -> list[Path]:
+        listed = self.finder.folder(self.finder.root)
+        names = sorted(listed.files | listed.folders)
+        return [self.folder / name for name in names if not name.startswith((".", "__MACOSX"))]
+
+    @cached_property
+    def usual(self) -> list[Candidate]:
+        return self._find(FORMATS)
+
+    @cached_property
+    def oddly_named(self) -> list[Candidate]:
+        """They are read only when named, since a camera path or an export looks the same."""
+        return self._find(_ODDLY_NAMED)
+
+    @cached_property
+    def unread(self) -> list[Candidate]:
+        return self._find(UNREAD)
+
+    def _find(self, kinds: tuple[Format, ...]) -> list[Candidate]:
+        found: dict[Path, Candidate] = {}
+        for kind in kinds:
+            for files in find_models(self.folder) if kind is COLMAP else ([file] for file in self._files(kind)):
+                found.setdefault(files[0], Candidate(kind.read, files))
+        return list(found.values())
+
+    def _files(self, kind: Format) -> Iterator[Path]:
+        finder = self.finder
+        for pattern in kind.places.split():
+            *parents, name = pattern.split("/")
+            places = [finder.root]
+            for part in parents:
+                places = [inner for place in places for inner in finder.matching(place, part, folders=True)][:MAX_TRIED]
+            files = islice((file for place in places for file in finder.matching(place, name)), MAX_TRIED)
+            fitting = (file for file in files if _fits(kind, file, HEAD if "*" in name else limits.JSON_BYTES))
+            for file in islice(fitting, 1 if kind.per_frame else None):
+                yield self.folder / file.relative_to(finder.root)
 
 
 def has_poses(folder: Path) -> bool:
     """Whether it has poses of any kind, usable or not."""
     with suppress(PermissionError):
-        return bool(find_pose_files(folder) or find_unread(folder) or find_odd_names(folder))
+        return bool((found := Survey(folder)).usual or found.unread or found.oddly_named)
     return False
 
 
-def reader_of(file: Path) -> Reader | None:
-    """For a file that was found or named. One that has a format's marks need not lie in that format's folder."""
+def detect(file: Path) -> Candidate | None:
+    """For a file that was named. One that has a format's marks need not lie in that format's folder."""
     path = PurePosixPath(file.absolute().as_posix().lower())
     for kind in (*_ODDLY_NAMED, *FORMATS, *UNREAD):
         patterns = f"{kind.places} {kind.names}".lower().split()
         is_named = any(path.match(pattern.rpartition("/")[2] if kind.marks else pattern) for pattern in patterns)
         if is_named and _fits(kind, file, limits.JSON_BYTES):
-            return kind.read
+            return Candidate(kind.read, [file])
     return None
-
-
-def _files(kind: Format, folder: Path, finder: Finder) -> list[Path]:
-    found: list[Path] = []
-    for pattern in kind.places.split():
-        *parents, name = pattern.split("/")
-        places = [Path()]
-        for part in parents:
-            listed = ((place, finder.folder(finder.root / place)) for place in places)
-            places = [place / inner for place, each in listed for inner in each.matching(part, each.folders)][
-                :MAX_TRIED
-            ]
-        files = (folder / place / file.name for place in places for file in finder.matching(finder.root / place, name))
-        fitting = (
-            file for file in islice(files, MAX_TRIED) if _fits(kind, file, HEAD if "*" in name else limits.JSON_BYTES)
-        )
-        found += islice(fitting, 1 if kind.per_frame else None)
-    return list(dict.fromkeys(found))
 
 
 def _fits(kind: Format, file: Path, most: int) -> bool:

@@ -2,9 +2,7 @@
 
 import re
 import zipfile
-import zlib
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 from numpy import ndarray as Array
@@ -12,9 +10,9 @@ from numpy import ndarray as Array
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.conventions import HALF_PIXEL, UNPOSED
 from nerfcli.data.formats.finder import Finder
-from nerfcli.data.formats.listing import Listing, require_frame_count
-from nerfcli.data.formats.optics import NO_OPTICS, Optics, Term
-from nerfcli.data.formats.pairing import Shot, in_place
+from nerfcli.data.formats.listing import Listing, Shot, require_frame_count
+from nerfcli.data.formats.optics import Optics, Term
+from nerfcli.data.formats.pairing import in_place
 from nerfcli.errors import UserError
 
 
@@ -39,7 +37,7 @@ def read_dtu(path: Path, config: DataConfig) -> Listing:
     ]
     sphere = matrices.get("scale_mat_0")  # from the unit sphere round the object to the world
     box = None if sphere is None else sphere[:3, 3] + np.outer([-1, 1], np.linalg.norm(sphere[:3, :3], axis=1))
-    return Listing(source=path, format="DTU", folder=finder.root, entries=in_place(finder, shots, config), box=box)
+    return in_place(Listing(path, "DTU", finder, shots, box=box), config)
 
 
 def _read_matrices(path: Path) -> dict[str, Array]:
@@ -61,17 +59,7 @@ def _read_matrices(path: Path) -> dict[str, Array]:
                     matrices[name.removesuffix(".npy")] = np.lib.format.read_array(file).astype(np.float64)
     except UserError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        RuntimeError,
-        ValueError,
-        SyntaxError,
-        TypeError,
-        TokenError,
-    ) as error:
+    except Exception as error:  # zipfile and numpy report damage with many types of exception
         raise UserError(f"{path} is not a whole .npz file of 4x4 matrices: {error!s:.200}. Copy it again.") from error
     if not any(key.startswith("world") for key in matrices):
         raise UserError(f"{path} has no `world_mat_0`, so it is not a cameras.npz as IDR and NeuS keep it.")
@@ -82,7 +70,7 @@ def _camera(projection: Array) -> tuple[Array, Optics]:
     """Splits K [R | t] by an RQ decomposition, which is a QR decomposition with the rows reversed."""
     determinant = np.linalg.det(projection[:, :3])
     if not (np.isfinite(projection).all() and 0 < abs(determinant) < np.inf):
-        return UNPOSED, NO_OPTICS
+        return UNPOSED, Optics()
     projection = projection * np.sign(determinant)
     orthogonal, triangular = np.linalg.qr(projection[::-1, :3].T)
     calibration, to_camera = triangular.T[::-1, ::-1], orthogonal.T[::-1]

@@ -36,6 +36,12 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def home_of(file: Path, wrapper: str) -> Path:
+    """A file's folder, or the one above it if that folder is called `wrapper`."""
+    folder = file.resolve().parent
+    return folder.parent if folder.name == wrapper else folder
+
+
 def _is_file(entry: os.DirEntry) -> bool:
     """Only a link costs a question to the system, and one that leads nowhere is no error."""
     return Path(entry).is_file() if entry.is_symlink() else entry.is_file()
@@ -64,11 +70,6 @@ class Folder:
     def photographs(self) -> list[str]:
         """Without the masks and depth images that lie among them. If all have such names, it is their subject's."""
         return [name for name in self.pictures if not _NO_PHOTOGRAPH.search(name)] or self.pictures
-
-    def matching(self, pattern: str, among: set[str]) -> list[str]:
-        """Sorted, in any case, and without hidden ones."""
-        fits = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match
-        return sorted(name for name in among if fits(name) and not name.startswith("."))
 
     @cached_property
     def by_folded_name(self) -> dict[str, list[str]]:
@@ -147,9 +148,15 @@ class Finder:
         spelled = place and self.folder(place).spelled(name, self.folder(place).files)
         return place / spelled if place and spelled else None
 
-    def matching(self, place: Path, pattern: str) -> list[Path]:
-        folder = self.folder(place)
-        return [place / name for name in folder.matching(pattern, folder.files)]
+    def picture(self, path: str) -> Path | None:
+        found = self.at(path)
+        return found.path if found else None
+
+    def matching(self, place: Path, pattern: str, folders: bool = False) -> list[Path]:
+        """The files, or else the `folders`: sorted, in any case, and without hidden ones."""
+        fits, listed = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match, self.folder(place)
+        names = filter(fits, listed.folders if folders else listed.files)
+        return [place / name for name in sorted(names) if not name.startswith(".")]
 
     def counterpart(self, written: str, folder: str) -> Found | None:
         """The file in `folder` that belongs to an image: under the longest tail of its path, of any type."""

@@ -84,8 +84,10 @@ class Keys:
     def mistake(self, key: str, wanted: str) -> UserError:
         return UserError(f"{self.place}: `{key}` is {json.dumps(self.values.get(key)):.60}, but must be {wanted}.")
 
-    def number(self, key: str, low: float = -math.inf, high: float = math.inf) -> float:
+    def number(self, key: str, low: float = -math.inf, high: float = math.inf, default: float | None = None) -> float:
         """A number between `low` and `high`, and equal to neither."""
+        if default is not None and key not in self:
+            return default
         if low < (value := as_number(self.values.get(key))) < high:
             return value
         above, below = f" above {low:g}" * math.isfinite(low), f" and below {high:g}" * math.isfinite(high)
@@ -99,7 +101,7 @@ class Keys:
         return found
 
     def or_zero(self, key: str) -> float:
-        return self.number(key) if key in self else 0.0
+        return self.number(key, default=0.0)
 
     def any_number(self, key: str) -> float:
         """It may be NaN or infinite, as in the pose of a frame that was lost."""
@@ -140,6 +142,10 @@ class Keys:
         if not isinstance(value := self.values.get(key), list):
             raise self.mistake(key, "a list, in square brackets")
         return value
+
+
+def read_keys(path: Path) -> Keys:
+    return Keys(read_json(path), str(path))
 
 
 def as_number(value: Any) -> float:

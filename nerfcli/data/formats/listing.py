@@ -1,47 +1,59 @@
 """What a pose file says, before it is held against the files on disk."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli import limits
-from nerfcli.data.capture import FrameFiles
+from nerfcli.data.formats.conventions import UNPOSED
+from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.optics import Optics
 from nerfcli.errors import UserError
 
+log = logging.getLogger("nerfcli")
+
+Model = TypeVar("Model")
+
 
 @dataclass(frozen=True)
-class Entry:
+class Shot:
+    """A frame as its pose file has it."""
+
     written: str
     """The image, as the pose file names it."""
-    files: FrameFiles | None
-    """None if the image is missing."""
-    pose: Array
+    pose: Array = field(default_factory=lambda: UNPOSED)
     """[3, 4] camera-to-world in OpenCV's axes. It may hold NaN."""
-    optics: Optics
+    optics: Optics = field(default_factory=Optics)
     split: str | None = None
+    image: Path | None = None
+    """Once it is paired with one that is there."""
+    sides: dict[str, Any] = field(default_factory=dict)
+    """The fields of `FrameFiles` other than the image."""
     depth_bounds: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+class Points(NamedTuple):
+    positions: Array  # [P, 3]
+    track_lengths: Array | int = 0  # [P]: how many shots see each
+    viewers: Array = np.empty(0, np.int64)  # those shots, point after point; one past the last is an unknown one
+
+
+@dataclass(frozen=True)
 class Listing:
     source: Path
     format: str
-    folder: Path
-    """The capture's folder, absolute."""
-    entries: list[Entry]
+    finder: Finder
+    """Its root is the capture's folder."""
+    shots: list[Shot]
     other_files: Sequence[Path] = ()
     """What else was read: further pose files, calibrations and points."""
-    points: Array = field(default_factory=lambda: np.empty((0, 3)))
-    track_lengths: Array | int = 0
-    """[P]: how many entries see each point."""
-    viewers: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    """Those entries, for one point after another. One past the last entry stands for an unknown one."""
+    points: Points | None = None
     depth_scale: float | None = None
     """None where nothing states it."""
     max_depth: float = math.inf
@@ -64,6 +76,12 @@ def require_frame_count(count: int, source: Path | str) -> None:
 def require_point_count(count: int, source: Path) -> None:
     if count > limits.POINTS:
         raise UserError(f"{source} has {count:,} points, past the limit of {limits.POINTS:,}. Thin them out.")
+
+
+def largest(models: Sequence[Model], size: Callable[[Model], int], source: Path, kind: str = "models") -> Model:
+    if len(models) > 1:
+        log.warning(f"{source} has {len(models):,} {kind} that were not aligned with each other. Taking the largest.")
+    return max(models, key=size)
 
 
 def some(names: Sequence[str]) -> str:

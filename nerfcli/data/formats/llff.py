@@ -7,9 +7,8 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.capture import FrameFiles
 from nerfcli.data.formats.finder import Finder
-from nerfcli.data.formats.listing import Entry, Listing, require_frame_count
+from nerfcli.data.formats.listing import Listing, Shot, require_frame_count
 from nerfcli.data.formats.optics import Optics
 from nerfcli.errors import UserError
 
@@ -29,14 +28,14 @@ def read_llff(path: Path, config: DataConfig) -> Listing:
             f"{path} has {len(rows):,} poses, but {folder}/ has {len(names):,} pictures. The poses have no names, so "
             "they cannot be paired. Restore the pictures that were posed, and only those, or use the COLMAP model."
         )
-    entries = []
+    shots = []
     for name, row in zip(names, rows, strict=True):
         down, right, back, position, (height, width, focal) = row[:15].reshape(3, 5).T
         pose = np.stack([right, down, -back, position], axis=1)
         optics = Optics(width=float(width), height=float(height), fx=float(focal), fy=float(focal))
-        files = FrameFiles(finder.root / folder / name)
-        entries.append(Entry(f"{folder}/{name}", files, pose, optics, depth_bounds=(row[15], row[16])))
-    return Listing(source=path, format="LLFF", folder=finder.root, entries=entries)
+        image = finder.root / folder / name
+        shots.append(Shot(f"{folder}/{name}", pose, optics, image=image, depth_bounds=(row[15], row[16])))
+    return Listing(path, "LLFF", finder, shots)
 
 
 def _read_rows(path: Path) -> Array:

@@ -2,17 +2,17 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.conventions import UNPOSED, chained
-from nerfcli.data.formats.json_text import Keys, read_json
-from nerfcli.data.formats.listing import Listing
-from nerfcli.data.formats.optics import NO_OPTICS, Optics, unsupported_lens
-from nerfcli.data.formats.pairing import Shot, searched
+from nerfcli.data.formats.finder import Finder
+from nerfcli.data.formats.json_text import Keys, read_keys
+from nerfcli.data.formats.listing import Listing, Points, Shot
+from nerfcli.data.formats.optics import Optics, unsupported_lens
+from nerfcli.data.formats.pairing import searched
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import Lens
@@ -24,7 +24,7 @@ WAY_OUT = "Meshroom's node ExportColmap writes a model that can be read."
 
 
 def read_meshroom(path: Path, config: DataConfig) -> Listing:
-    top = Keys(read_json(path), str(path))
+    top = read_keys(path)
     if (version := tuple(top.numbers("version", 3))) > NEWEST:
         shown = ".".join(f"{part:g}" for part in version)
         raise UserError(f"{path} is of version {shown}, whose conventions are not known. {WAY_OUT}")
@@ -43,15 +43,10 @@ def read_meshroom(path: Path, config: DataConfig) -> Listing:
             placed = chained(_pose(poses[pose].object("pose").object("transform")), _pose_in_rig(view, rigs))
             shots.append(Shot(view.text("path"), placed, optics_of(lens)))
         else:
-            shots.append(Shot(view.text("path"), UNPOSED, NO_OPTICS))
-    folder, entries = searched(_project_folder(path), shots, config)
-    return Listing(source=path, format="Meshroom", folder=folder, entries=entries, **_points(top, views))
-
-
-def _project_folder(path: Path) -> Path:
-    """A node's output lies in MeshroomCache/NODE/HASH/."""
-    folders = path.resolve().parents
-    return folders[3] if len(folders) > 3 and folders[2].name == "MeshroomCache" else folders[0]
+            shots.append(Shot(view.text("path")))
+    folders = path.resolve().parents  # a node's output lies in MeshroomCache/NODE/HASH/
+    finder = Finder(folders[3] if len(folders) > 3 and folders[2].name == "MeshroomCache" else folders[0])
+    return searched(Listing(path, "Meshroom", finder, shots, points=_points(top, views)), config)
 
 
 def _objects(keys: Keys, key: str) -> list[Keys]:
@@ -106,23 +101,19 @@ def _optics(lens: Keys, version: tuple[float, ...]) -> Optics:
 def _focal_lengths(lens: Keys, version: tuple[float, ...]) -> list[float]:
     if version < (1, 2, 2):
         return [lens.number("pxFocalLength", 0)] * 2 if version < (1, 2, 0) else lens.numbers("pxFocalLength", 2)
-    focal = (
-        lens.number("focalLength", 0)
-        * lens.number("width")
-        / (lens.number("sensorWidth", 0) if "sensorWidth" in lens else 36)
-    )
-    ratio = lens.number("pixelRatio", 0) if "pixelRatio" in lens else 1
+    focal = lens.number("focalLength", 0) * lens.number("width") / lens.number("sensorWidth", 0, default=36)
+    ratio = lens.number("pixelRatio", 0, default=1)
     if version < (1, 2, 11):
         return [focal, focal / ratio if version < (1, 2, 5) else focal * ratio]
     return [focal / ratio, focal]
 
 
-def _points(top: Keys, views: list[Keys]) -> dict[str, Any]:
+def _points(top: Keys, views: list[Keys]) -> Points:
     entry_of = {view.any_number("viewId"): index for index, view in enumerate(views) if "viewId" in view}
     landmarks = _objects(top, "structure")
     tracks = [[seen.number("observationId") for seen in _objects(landmark, "observations")] for landmark in landmarks]
-    return {
-        "points": np.reshape([landmark.any_numbers("X", 3) for landmark in landmarks], (-1, 3)),
-        "track_lengths": np.array([len(track) for track in tracks], np.int64),
-        "viewers": np.array([entry_of.get(key, len(views)) for track in tracks for key in track], np.int64),
-    }
+    return Points(
+        np.reshape([landmark.any_numbers("X", 3) for landmark in landmarks], (-1, 3)),
+        np.array([len(track) for track in tracks], np.int64),
+        np.array([entry_of.get(key, len(views)) for track in tracks for key in track], np.int64),
+    )

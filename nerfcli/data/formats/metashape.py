@@ -1,6 +1,5 @@
 """Agisoft Metashape's XML, from File > Export > Export Cameras. The lens is that of its manual's appendix."""
 
-import logging
 from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
@@ -10,18 +9,16 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import UNPOSED, chained
+from nerfcli.data.formats.conventions import chained
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys
-from nerfcli.data.formats.listing import Listing, require_frame_count
-from nerfcli.data.formats.optics import NO_OPTICS, Optics, Term, unsupported_lens
-from nerfcli.data.formats.pairing import Shot, searched
+from nerfcli.data.formats.listing import Listing, Shot, largest, require_frame_count
+from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
+from nerfcli.data.formats.pairing import searched
 from nerfcli.data.formats.plain_text import read_xml, xml_keys
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import Lens
-
-log = logging.getLogger("nerfcli")
 
 LENSES = {"frame": Lens.PERSPECTIVE, "fisheye": Lens.FISHEYE, "equidistant_fisheye": Lens.FISHEYE}
 LENSES["spherical"] = Lens.EQUIRECTANGULAR
@@ -40,8 +37,8 @@ def read_metashape(path: Path, config: DataConfig) -> Listing:
     aligned = {camera.get("id") for camera in cameras}
     # Pictures that did not align keep their place, so that they are counted as skipped.
     cameras += [camera for camera in _cameras(chunk) if camera.find("transform") is None]
-    shots = []
-    for camera, name in zip(cameras, _names(chunk, cameras, path), strict=True):
+    finder, shots = Finder(path.parent), []
+    for camera, name in zip(cameras, _names(chunk, cameras, finder, path), strict=True):
         keys = xml_keys([camera], f"{path}, camera {name:.200}")
         if "transform" in keys:
             pose = chained(to_world, np.reshape(keys.any_numbers("transform", 16), (4, 4))[:3])
@@ -49,11 +46,10 @@ def read_metashape(path: Path, config: DataConfig) -> Listing:
         elif camera.get("master_id", "") in aligned:
             raise UserError(f"{keys.place} belongs to a rig, whose offsets are not supported. {WAY_OUT}")
         else:
-            shots.append(Shot(name, UNPOSED, NO_OPTICS))
-    folder, entries = searched(path.parent, shots, config)
+            shots.append(Shot(name))
     place = shots[0].pose[:, 3]
     up = place if EARTH_RADII[0] < np.linalg.norm(place) < EARTH_RADII[1] else None
-    return Listing(source=path, format="Metashape", folder=folder, entries=entries, up=up)
+    return searched(Listing(path, "Metashape", finder, shots, up=up), config)
 
 
 def _cameras(chunk: Element) -> list[Element]:
@@ -69,9 +65,7 @@ def _largest_component(document: Element, path: Path) -> tuple[Element, list[Ele
                 parts[chunk, camera.get("component_id")].append(camera)
     if not parts:
         raise UserError(f"{path} has no aligned cameras. In Metashape, align the photos and then export the cameras.")
-    (chunk, _), cameras = max(parts.items(), key=lambda part: len(part[1]))
-    if len(parts) > 1:
-        log.warning(f"{path} has {len(parts):,} components that were not aligned with each other. Taking the largest.")
+    (chunk, _), cameras = largest(list(parts.items()), lambda part: len(part[1]), path, "components")
     return chunk, cameras
 
 
@@ -80,12 +74,11 @@ def _to_world(owners: list[Element], path: Path) -> Array:
     keys = xml_keys([] if transform is None else [transform], f"{path}, transform")
     rotation = np.reshape(keys.numbers("rotation", 9), (3, 3)) if "rotation" in keys else np.eye(3)
     translation = keys.numbers("translation", 3) if "translation" in keys else np.zeros(3)
-    return np.column_stack([rotation * (keys.number("scale", 0) if "scale" in keys else 1), translation])
+    return np.column_stack([rotation * keys.number("scale", 0, default=1), translation])
 
 
-def _names(chunk: Element, cameras: list[Element], path: Path) -> list[str]:
+def _names(chunk: Element, cameras: list[Element], finder: Finder, path: Path) -> list[str]:
     """The labels. Folders that Metashape imported as groups tell equal ones apart."""
-    finder = Finder(path.parent)
     homes = [finder.root, finder.root / (finder.images_folder(None) or "")]
     folders = {name for home in homes for name in finder.folder(home).folders}
     groups = (group for group in chunk.iterfind("cameras//group") if group.get("label") in folders)

@@ -6,9 +6,9 @@ import numpy as np
 
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.finder import Finder
-from nerfcli.data.formats.listing import Listing
+from nerfcli.data.formats.listing import Listing, Shot
 from nerfcli.data.formats.optics import Optics
-from nerfcli.data.formats.pairing import Shot, in_place, path_at
+from nerfcli.data.formats.pairing import in_place
 from nerfcli.data.formats.plain_text import read_matrix, read_pose, read_rows
 from nerfcli.errors import UserError
 
@@ -19,26 +19,16 @@ def read_nsvf(path: Path, config: DataConfig) -> Listing:
     files = finder.matching(finder.root / "pose", "*.txt")
     # Real scenes have no third part, and are scored on their second.
     splits = {"0_": "train", "1_": "val" if any(file.name.startswith("2_") for file in files) else "test", "2_": "test"}
-    shots = [
-        Shot(
-            f"rgb/{file.stem}",
-            read_pose(file),
-            optics,
-            splits.get(file.name[:2]),
-            {"empty_mask": path_at(finder, f"mask/{file.stem}")},
-        )
-        for file in files
-    ]
-    entries, box_file = in_place(finder, shots, config), finder.exactly("bbox.txt")
-    corners = [value for row in read_rows(box_file) for value in row][:6] if box_file else []
-    return Listing(
-        source=path,
-        format="NSVF",
-        folder=finder.root,
-        entries=entries,
-        other_files=[*files, box_file] if box_file else files,
-        box=np.reshape(corners, (2, 3)) if len(corners) == 6 else None,
-    )
+    shots = []
+    for file in files:
+        sides = {"empty_mask": finder.picture(f"mask/{file.stem}")}
+        shots.append(Shot(f"rgb/{file.stem}", read_pose(file), optics, splits.get(file.name[:2]), sides=sides))
+    box = None
+    if box_file := finder.exactly("bbox.txt"):
+        files.append(box_file)
+        corners = [value for row in read_rows(box_file) for value in row][:6]
+        box = np.reshape(corners, (2, 3)) if len(corners) == 6 else None
+    return in_place(Listing(path, "NSVF", finder, shots, files, box=box), config)
 
 
 def read_nerf_plus_plus(path: Path, config: DataConfig) -> Listing:
@@ -50,8 +40,7 @@ def read_nerf_plus_plus(path: Path, config: DataConfig) -> Listing:
                 raise UserError(f"{file} has no file of its name in {folder}/intrinsics/. Copy the capture again.")
             shots.append(Shot(f"{folder}/rgb/{file.stem}", read_pose(file), _optics(lens), split))
             files += [file, lens]
-    entries = in_place(finder, shots, config)
-    return Listing(source=path, format="NeRF++", folder=finder.root, entries=entries, other_files=files)
+    return in_place(Listing(path, "NeRF++", finder, shots, files), config)
 
 
 def _optics(path: Path) -> Optics:

@@ -1,6 +1,5 @@
 """VisualSFM's NVM file, which COLMAP and OpenSfM write too."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +8,14 @@ import numpy as np
 
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.conventions import quaternion_matrix
-from nerfcli.data.formats.listing import Listing, require_frame_count
+from nerfcli.data.formats.finder import Finder
+from nerfcli.data.formats.listing import Listing, Shot, largest, require_frame_count
 from nerfcli.data.formats.optics import Optics
-from nerfcli.data.formats.pairing import Shot, searched
+from nerfcli.data.formats.pairing import searched
 from nerfcli.data.formats.plain_text import lines_of, numbers_in
 from nerfcli.data.formats.tracks import Tracks
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
-
-log = logging.getLogger("nerfcli")
 
 
 def read_nvm(path: Path, config: DataConfig) -> Listing:
@@ -29,9 +27,7 @@ def read_nvm(path: Path, config: DataConfig) -> Listing:
             models.append(_model(rows, count, fixed, path))
     # A last model without points holds the pictures that could not be posed.
     models = [model for model in models if len(model[1])] or models[:1] or [([], Tracks(path, 0, 0))]
-    if len(models) > 1:
-        log.warning(f"{path} has {len(models):,} models that were not aligned with each other. Taking the largest.")
-    as_colmap, tracks = max(models, key=lambda model: len(model[0]))
+    as_colmap, tracks = largest(models, lambda model: len(model[0]), path)
     # COLMAP writes minus its own k1, which is only near to what the format means. The sightings tell which it is.
     shots = [
         replace(shot, optics=replace(shot.optics, distortion=_inverse(-shot.optics.distortion.k1)))
@@ -39,8 +35,7 @@ def read_nvm(path: Path, config: DataConfig) -> Listing:
     ]
     if tracks.misfit(as_colmap) < tracks.misfit(shots):
         shots = as_colmap
-    folder, entries = searched(path.parent, shots, config)
-    return Listing(source=path, format="NVM", folder=folder, entries=entries, **tracks.for_listing())
+    return searched(Listing(path, "NVM", Finder(path.parent), shots, points=tracks.points()), config)
 
 
 def _fixed_calibration(header: str, path: Path) -> Optics | None:

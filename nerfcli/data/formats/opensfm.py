@@ -1,6 +1,5 @@
 """The reconstruction.json of OpenSfM and OpenDroneMap. See OpenSfM's geometry.rst."""
 
-import logging
 from functools import cache
 from pathlib import Path
 
@@ -8,15 +7,14 @@ import numpy as np
 
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.conventions import Z_UP, axis_angle_matrix, inverted
+from nerfcli.data.formats.finder import Finder, home_of
 from nerfcli.data.formats.json_text import Keys, read_json
-from nerfcli.data.formats.listing import Listing
+from nerfcli.data.formats.listing import Listing, Points, Shot, largest
 from nerfcli.data.formats.optics import Optics, unsupported_lens
-from nerfcli.data.formats.pairing import Shot, searched
+from nerfcli.data.formats.pairing import searched
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import Lens
-
-log = logging.getLogger("nerfcli")
 
 LENSES = dict.fromkeys(("perspective", "brown", "radial", "simple_radial"), Lens.PERSPECTIVE)
 LENSES |= dict.fromkeys(("fisheye", "fisheye_opencv"), Lens.FISHEYE)
@@ -24,35 +22,19 @@ LENSES |= dict.fromkeys(("spherical", "equirectangular"), Lens.EQUIRECTANGULAR)
 
 
 def read_opensfm(path: Path, config: DataConfig) -> Listing:
-    model = _largest_model(path)
+    if not isinstance(content := read_json(path), list) or not content:
+        raise UserError(f"{path} must be a list of one or more models. Run OpenSfM's `reconstruct` again.")
+    models = [Keys(model, f"{path}, model {number}") for number, model in enumerate(content, 1)]
+    model = largest(models, lambda model: len(model.object("shots").values), path)
     optics_of = cache(lambda key: _optics(model.object("cameras").object(key)))
     shots = []
     for name, shot in model.objects("shots").items():
         pose = inverted(axis_angle_matrix(shot.any_numbers("rotation", 3)), shot.any_numbers("translation", 3))
         shots.append(Shot(name, pose, optics_of(shot.text("camera"))))
-    home = path.resolve().parent
-    folder, entries = searched(home.parent if home.name == "opensfm" else home, shots, config)
-    points = (
-        [point.any_numbers("coordinates", 3) for point in model.objects("points").values()] if "points" in model else []
-    )
-    has_gps = "reference_lla" in model and any(model.object("reference_lla").values.values())
-    return Listing(
-        source=path,
-        format="OpenSfM",
-        folder=folder,
-        entries=entries,
-        points=np.reshape(points, (-1, 3)),
-        up=Z_UP if has_gps else None,
-    )
-
-
-def _largest_model(path: Path) -> Keys:
-    if not isinstance(content := read_json(path), list) or not content:
-        raise UserError(f"{path} must be a list of one or more models. Run OpenSfM's `reconstruct` again.")
-    models = [Keys(model, f"{path}, model {number}") for number, model in enumerate(content, 1)]
-    if len(models) > 1:
-        log.warning(f"{path} has {len(models):,} models that were not aligned with each other. Taking the largest.")
-    return max(models, key=lambda model: len(model.object("shots").values))
+    landmarks = model.objects("points").values() if "points" in model else []
+    points = Points(np.reshape([point.any_numbers("coordinates", 3) for point in landmarks], (-1, 3)))
+    up = Z_UP if "reference_lla" in model and any(model.object("reference_lla").values.values()) else None
+    return searched(Listing(path, "OpenSfM", Finder(home_of(path, "opensfm")), shots, points=points, up=up), config)
 
 
 def _optics(camera: Keys) -> Optics:

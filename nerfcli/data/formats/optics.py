@@ -1,7 +1,7 @@
 """A camera's lens as a pose file states it, in pixels of a picture that need not be the one on disk."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,9 +48,6 @@ class Optics:
         in_pixels = not self.of_longer_side and any((self.fx, self.fy, self.cx, self.cy))
         return in_pixels and self.width is None and self.height is None
 
-    def stated_at(self, size: tuple[int, int]) -> "Optics":
-        return replace(self, width=size[0], height=size[1])
-
     def stated_size(self, picture: tuple[int, int]) -> tuple[float, float]:
         aspect = picture[0] / picture[1]
         width = self.width or (self.height * aspect if self.height else picture[0])
@@ -87,7 +84,3 @@ class Optics:
         if not (abs(cx) < 1e3 and abs(cy) < 1e3):
             return "principal point"
         return None if all(abs(term) < 1e12 for term in self.distortion) else "distortion"
-
-
-NO_OPTICS = Optics()
-"""Of a frame without a pose."""

@@ -1,25 +1,17 @@
-"""Pairing the frames that a reader lists with their pictures, and so making a listing of them."""
+"""Pairing the frames that a reader lists with their pictures."""
 
-import logging
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.capture import FrameFiles
 from nerfcli.data.formats.finder import Finder, Found, folded, normalized
-from nerfcli.data.formats.listing import Entry, require_frame_count
+from nerfcli.data.formats.listing import Listing, require_frame_count
 from nerfcli.data.formats.optics import Optics
 from nerfcli.data.image_files import read_header
 from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
 
 _NO_PHOTOGRAPHS = re.compile(
     r"\.(?!geometry).*|@.*|__MACOSX|MeshroomCache|runs|_?(mask|depth|depth_?map|confidence|normal|thumb|thumbnail)s?(_.*)?",
@@ -28,41 +20,21 @@ _NO_PHOTOGRAPHS = re.compile(
 MAX_FOLDERS = 200  # in which pictures are looked for
 
 
-@dataclass(frozen=True)
-class Shot:
-    """A frame as its pose file has it."""
-
-    written: str
-    pose: Array
-    optics: Optics
-    split: str | None = None
-    sides: dict[str, Any] = field(default_factory=dict)
-    """The fields of `FrameFiles` other than the image."""
-
-
-def path_at(finder: Finder, path: str) -> Path | None:
-    found = finder.at(path)
-    return found.path if found else None
-
-
-def in_place(finder: Finder, shots: Sequence[Shot], config: DataConfig) -> list[Entry]:
+def in_place(listing: Listing, config: DataConfig) -> Listing:
     """For a format that fixes where its pictures lie."""
-    return _entries(finder, shots, [finder.at(shot.written) for shot in shots], config)
+    return _paired(listing, [listing.finder.at(shot.written) for shot in listing.shots], config)
 
 
-def searched(folder: Path, shots: Sequence[Shot], config: DataConfig) -> tuple[Path, list[Entry]]:
-    """For a format that only names its pictures. They lie in or below `folder`, or else in the folder above it.
-
-    Returns the capture's folder too.
-    """
-    names, finder = [shot.written for shot in shots], Finder(folder)
+def searched(listing: Listing, config: DataConfig) -> Listing:
+    """For a format that only names its pictures. They lie in or below its folder, or else in the folder above it."""
+    names, finder = [shot.written for shot in listing.shots], listing.finder
     found = _in_usual_folders(finder, names)
     if not any(found) and not (config.images and finder.place(normalized(config.images))):
         found = _below(finder, names) if config.images is None else found
         above = Finder(finder.root.parent)
         if not any(found) and any(found_above := _in_usual_folders(above, names)):
             finder, found = above, found_above
-    return finder.root, _entries(finder, shots, found, config)
+    return _paired(replace(listing, finder=finder), found, config)
 
 
 def _in_usual_folders(finder: Finder, names: list[str]) -> list[Found | None]:
@@ -95,21 +67,20 @@ def _below(finder: Finder, names: list[str]) -> list[Found | None]:
     return found
 
 
-def _entries(finder: Finder, shots: Sequence[Shot], posed: list[Found | None], config: DataConfig) -> list[Entry]:
-    require_frame_count(len(shots), finder.root)
-    names = [shot.written for shot in shots]
+def _paired(listing: Listing, posed: list[Found | None], config: DataConfig) -> Listing:
+    names, finder = [shot.written for shot in listing.shots], listing.finder
+    require_frame_count(len(names), finder.root)
     if config.images is None:
         images = finder.settle(names, posed)
     else:
         images = finder.counterparts(names, finder.chosen_folder("--data.images", config.images))
-    entries = []
-    for shot, image, original in zip(shots, images, posed, strict=True):
+    shots = []
+    for shot, image, original in zip(listing.shots, images, posed, strict=True):
         optics = shot.optics
         if image and optics.needs_size:
             optics = _with_posed_size(optics, image, original.path if original else image)
-        files = FrameFiles(image, **shot.sides) if image else None
-        entries.append(Entry(shot.written, files, shot.pose, optics, shot.split))
-    return entries
+        shots.append(replace(shot, image=image, optics=optics))
+    return replace(listing, shots=shots)
 
 
 def _with_posed_size(optics: Optics, image: Path, original: Path) -> Optics:
@@ -118,4 +89,4 @@ def _with_posed_size(optics: Optics, image: Path, original: Path) -> Optics:
     if image == original and not reduced:
         return optics
     header, factor = read_header(original), int(reduced[1]) if reduced else 1
-    return optics.stated_at((header.width * factor, header.height * factor))
+    return replace(optics, width=header.width * factor, height=header.height * factor)

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import FROM_OPENGL, UNPOSED, Z_UP, axis_angle_matrix
+from nerfcli.data.formats.conventions import FROM_OPENGL, Z_UP, axis_angle_matrix
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys
-from nerfcli.data.formats.listing import Listing, require_frame_count, require_pose_file_size
-from nerfcli.data.formats.optics import NO_OPTICS, Optics, Term, unsupported_lens
-from nerfcli.data.formats.pairing import Shot, in_place, searched
+from nerfcli.data.formats.listing import Listing, Shot, require_frame_count, require_pose_file_size
+from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
+from nerfcli.data.formats.pairing import in_place, searched
 from nerfcli.data.formats.plain_text import read_xml, xml_keys
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
@@ -56,8 +56,7 @@ def read_reality_capture_csv(path: Path, config: DataConfig) -> Listing:
     _require_lengths(shots, path)
     if shots and all(shot.optics.distortion.k1 and not any(shot.optics.distortion[1:]) for shot in shots):
         log.warning(f"{path} has k1 alone, read as a Brown model's. For the division model that is wrong. {WAY_OUT}")
-    folder, entries = searched(path.parent, shots, config)
-    return Listing(source=path, format="RealityCapture CSV", folder=folder, entries=entries, up=Z_UP)
+    return searched(Listing(path, "RealityCapture CSV", Finder(path.parent), shots, up=Z_UP), config)
 
 
 def _rows(path: Path) -> list[Keys]:
@@ -113,11 +112,8 @@ def read_reality_capture_xmp(path: Path, config: DataConfig) -> Listing:
     for file in files:
         descriptions = read_xml(file).iterfind(".//{*}Description")
         camera, name = xml_keys(descriptions, str(file)), file.relative_to(finder.root).with_suffix("").as_posix()
-        shots.append(_xmp_shot(name, camera) if "Rotation" in camera else Shot(name, UNPOSED, NO_OPTICS))
-    entries = in_place(finder, shots, config)
-    return Listing(
-        source=path, format="RealityCapture XMP", folder=finder.root, entries=entries, other_files=files, up=Z_UP
-    )
+        shots.append(_xmp_shot(name, camera) if "Rotation" in camera else Shot(name))
+    return in_place(Listing(path, "RealityCapture XMP", finder, shots, files, up=Z_UP), config)
 
 
 def _xmp_shot(name: str, camera: Keys) -> Shot:
@@ -129,7 +125,7 @@ def _xmp_shot(name: str, camera: Keys) -> Shot:
         camera.or_zero("PrincipalPointU"),
         camera.or_zero("PrincipalPointV"),
         terms,
-        camera.number("AspectRatio", 0) if "AspectRatio" in camera else 1,
+        camera.number("AspectRatio", 0, default=1),
         camera.or_zero("Skew"),
     )
     to_camera = np.reshape(camera.any_numbers("Rotation", 9), (3, 3))

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from nerfcli.config import DataConfig
-from nerfcli.data.capture import MILLIMETRE
-from nerfcli.data.formats.conventions import HALF_PIXEL
-from nerfcli.data.formats.finder import Finder
-from nerfcli.data.formats.listing import Listing
+from nerfcli.data.formats.conventions import HALF_PIXEL, MILLIMETRE
+from nerfcli.data.formats.finder import Finder, home_of
+from nerfcli.data.formats.listing import Listing, Shot
 from nerfcli.data.formats.optics import Optics
-from nerfcli.data.formats.pairing import Shot, in_place, path_at
+from nerfcli.data.formats.pairing import in_place
 from nerfcli.data.formats.plain_text import read_matrix, read_pose
 from nerfcli.data.image_files import read_header
 from nerfcli.errors import UserError
@@ -19,35 +18,21 @@ OFF_CENTRE = 0.1  # of a side: farther than any principal point lies from the mi
 
 def read_scannet(path: Path, config: DataConfig) -> Listing:
     """path: intrinsic_color.txt."""
-    home = path.resolve().parent
-    finder = Finder(home.parent if home.name == "intrinsic" else home)
-    files, depth_file = finder.matching(finder.root / "pose", "*.txt"), home / path.name.replace("color", "depth")
+    finder, depth_file = Finder(home_of(path, "intrinsic")), path.resolve().parent / path.name.replace("color", "depth")
     # The export can shrink pictures, and stretch them a little, without changing their camera.
     width, height = _size_on_disk(finder, "color")
     fx, fy, cx, cy = _fractions(path, (width, height))
     optics = Optics(width=width, height=height, fx=fx * width, fy=fy * height, cx=cx * width, cy=cy * height)
-    depth = _fractions(depth_file, _size_on_disk(finder, "depth")) if depth_file.is_file() else None
-    window = None
-    if depth:
+    files, shots, window = finder.matching(finder.root / "pose", "*.txt"), [], None
+    if depth_file.is_file():
+        depth = _fractions(depth_file, _size_on_disk(finder, "depth"))
         across, down = depth[0] / fx, depth[1] / fy
         window = (across, down, depth[2] - across * cx, depth[3] - down * cy)
-    shots = [
-        Shot(
-            f"color/{file.stem}.jpg",
-            read_pose(file),
-            optics,
-            sides={"depth": path_at(finder, f"depth/{file.stem}.png"), "depth_window": window},
-        )
-        for file in files
-    ]
-    return Listing(
-        source=path,
-        format="ScanNet",
-        folder=finder.root,
-        entries=in_place(finder, shots, config),
-        other_files=[*files, depth_file] if depth else files,
-        depth_scale=MILLIMETRE,
-    )
+    for file in files:
+        sides = {"depth": finder.picture(f"depth/{file.stem}.png"), "depth_window": window}
+        shots.append(Shot(f"color/{file.stem}.jpg", read_pose(file), optics, sides=sides))
+    files += [depth_file] * bool(window)
+    return in_place(Listing(path, "ScanNet", finder, shots, files, depth_scale=MILLIMETRE), config)
 
 
 def _size_on_disk(finder: Finder, folder: str) -> tuple[int, int]:

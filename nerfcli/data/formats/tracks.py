@@ -3,13 +3,10 @@
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy import ndarray as Array
 
-from nerfcli.data.formats.listing import require_point_count
-from nerfcli.data.formats.pairing import Shot
+from nerfcli.data.formats.listing import Points, Shot, require_point_count
 
 MAX_COMPARED = 5000  # sightings
 
@@ -31,22 +28,19 @@ class Tracks:
         self._lengths.append(int(sightings[0]))
         self._sightings.extend(sightings[1:])
 
-    def _viewers(self) -> Array:
+    def points(self) -> Points:
         viewers = np.array(self._sightings)[::4]
-        return np.where((viewers >= 0) & (viewers < self._cameras), viewers, self._cameras).astype(np.int64)
-
-    def for_listing(self) -> dict[str, Any]:
-        points = np.array(self._positions).reshape(-1, 3)
-        return {"points": points, "track_lengths": np.array(self._lengths), "viewers": self._viewers()}
+        viewers = np.where((viewers >= 0) & (viewers < self._cameras), viewers, self._cameras).astype(np.int64)
+        return Points(np.array(self._positions).reshape(-1, 3), np.array(self._lengths), viewers)
 
     def misfit(self, shots: Sequence[Shot], y_up: bool = False) -> float:
         """The median pixels by which these cameras miss the sightings, or NaN.
 
         A common shift does not count: some programs measure from the middle, and others from a corner.
         """
-        viewers = self._viewers()
+        positions, lengths, viewers = self.points()
         chosen = np.flatnonzero(viewers < self._cameras)[:: len(viewers) // MAX_COMPARED + 1]
-        points = np.array(self._positions).reshape(-1, 3)[np.cumsum(self._lengths).searchsorted(chosen, "right")]
+        points = positions[np.cumsum(lengths).searchsorted(chosen, "right")]
         errors = []
         for viewer, point, seen in zip(
             viewers[chosen], points, np.reshape(self._sightings, (-1, 4))[chosen, 2:], strict=True

@@ -10,10 +10,11 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.capture import FrameFiles
+from nerfcli.data.formats.conventions import UNPOSED
 from nerfcli.data.formats.finder import Finder, Found, normalized
-from nerfcli.data.formats.json_text import Keys, read_json
-from nerfcli.data.formats.listing import Entry, Listing, require_frame_count, some
+from nerfcli.data.formats.json_text import Keys, read_keys
+from nerfcli.data.formats.listing import Listing, Points, Shot, require_frame_count, some
+from nerfcli.data.formats.optics import Optics
 from nerfcli.data.formats.ply import read_ply_points
 from nerfcli.data.formats.transforms_camera import has_pose, is_mitsuba, read_optics, read_pose
 from nerfcli.data.image_files import read_header
@@ -25,6 +26,7 @@ SPLITS = ("train", "val", "test")
 NERFSTUDIO_KEYS = ("camera_model", "applied_transform", "ply_file_path", "train_filenames", "colmap_im_id", "mask_path")
 BLENDER_KEYS = {"camera_angle_x", "camera_angle_y", "frames"}
 CALIBRATION_KEYS = {"fl_x", "fl_y", "cx", "cy", "w", "h", "camera_angle_x", "camera_angle_y", "k1", "k2", "p1", "p2"}
+DEPTH_FLAG = "enable_depth_loading"
 NGP_SCALE, NGP_OFFSET = 0.33, 0.5
 MITSUBA_KEYS = {"scale": 0.66, "offset": 0.165}  # instant-ngp's defaults for Mitsuba's scenes
 
@@ -41,7 +43,7 @@ def read_transforms(path: Path, config: DataConfig) -> Listing:
     files = split_files(path)
     source = next(iter(files.values()))
     finder = Finder(source.parent)
-    tops = {split: Keys(read_json(file), str(file)) for split, file in files.items()}
+    tops = {split: read_keys(file) for split, file in files.items()}
     frames = [(split, top, frame) for split, top in tops.items() for frame in _frames(top)]
     require_frame_count(len(frames), source)
 
@@ -52,17 +54,20 @@ def read_transforms(path: Path, config: DataConfig) -> Listing:
         log.info(f"The images that {source} lists are not there, so their reduced copies in {chosen}/ are taken.")
     images = finder.counterparts(written, chosen) if chosen else finder.settle(written, named)
     some_are_posed = any(has_pose(frame) for _, _, frame in frames)
-    entries = []
+    shots = []
     for (split, top, frame), name, image, original in zip(frames, written, images, named, strict=True):
         optics = read_optics(top, frame)
         if image and chosen and optics.needs_size:
-            optics = optics.stated_at(_original_size(original, frame, chosen))
-        found = _side_files(finder, image, top, frame, config) if image else None
-        pose = np.full((3, 4), np.nan) if some_are_posed and not has_pose(frame) else read_pose(top, frame)
-        entries.append(Entry(name, found, pose, optics, split))
+            optics = _at_original_size(optics, original, frame, chosen)
+        sides = _side_files(finder, image, frame, _depth_key(top, frame, config)) if image else {}
+        pose = UNPOSED if some_are_posed and not has_pose(frame) else read_pose(top, frame)
+        shots.append(Shot(name, pose, optics, split, image, sides))
     _warn_of_unused_keys([keys for _, top, frame in frames for keys in (top, frame)])
-    _warn_of_missing_depths(entries, [_depth_key(top, frame, config) for _, top, frame in frames])
-    _note_unused_depth([(top, frame) for _, top, frame in frames], config)
+    if lacking := [shot.written for shot in shots if "depth" in shot.sides and not shot.sides["depth"]]:
+        log.warning(f"The depth image is missing for {some(lacking)}. Those frames are used without depth.")
+    with_depth = ((top, frame) for _, top, frame in frames if "depth_path" in frame)
+    if any(top.flag(DEPTH_FLAG, default=True) and not _depth_key(top, frame, config) for top, frame in with_depth):
+        log.info("The depth in `depth_path` is unused, as its unit is not stated. --data.depth-scale gives it.")
 
     top = next(iter(tops.values()))
     top = Keys(MITSUBA_KEYS | top.values, top.place) if is_mitsuba(top) else top
@@ -70,10 +75,10 @@ def read_transforms(path: Path, config: DataConfig) -> Listing:
     return Listing(
         source=source,
         format=_dialect(top, [frame for _, _, frame in frames[:1]]),
-        folder=finder.root,
-        entries=_with_named_splits(entries, top),
+        finder=finder,
+        shots=_with_named_splits(shots, top),
         other_files=[*files.values(), *([cloud] if cloud else []), *_other_pictures(finder, frames)],
-        points=read_ply_points(cloud) if cloud else np.empty((0, 3)),
+        points=Points(read_ply_points(cloud)) if cloud else None,
         depth_scale=top.number("integer_depth_scale", 0) if "integer_depth_scale" in top else None,
         transparent_colors=(0,) * top.flag("black_transparent") + (255,) * top.flag("white_transparent"),
         box=_box(top),
@@ -127,20 +132,21 @@ def _reduced_copies(finder: Finder, written: list[str]) -> str | None:
     return next((copy for copy in own + finder.copies("images") if any(finder.counterparts(written, copy))), None)
 
 
-def _original_size(original: Found | None, frame: Keys, chosen: str) -> tuple[int, int]:
+def _at_original_size(optics: Optics, original: Found | None, frame: Keys, chosen: str) -> Optics:
     if original is None:
         raise UserError(
             f"{frame.place} has a focal length or a centre in pixels, but no `w` and `h`, and its own image is "
             f"missing, so they cannot be scaled to the pictures in {chosen}/. Add `w` and `h`."
         )
     header = read_header(original.path)
-    return header.width, header.height
+    return replace(optics, width=header.width, height=header.height)
 
 
-def _side_files(finder: Finder, image: Path, top: Keys, frame: Keys, config: DataConfig) -> FrameFiles:
+def _side_files(finder: Finder, image: Path, frame: Keys, depth_key: str | None) -> dict[str, Path | None]:
     beside = finder.folder(image.parent).files
-    dynamic_mask, alpha = f"dynamic_mask_{image.stem}.png", f"{image.name}.alpha{image.suffix}"
+    alpha = f"{image.name}.alpha{image.suffix}"
     alpha = alpha if alpha in beside else f"{image.stem}.alpha{image.suffix}"
+    names = {"dynamic_mask": f"dynamic_mask_{image.stem}.png", "alpha": alpha}
     mask = _beside(finder, image, frame.text("mask_path"), "masks") if "mask_path" in frame else None
     if "mask_path" in frame and mask is None:
         raise UserError(
@@ -148,14 +154,8 @@ def _side_files(finder: Finder, image: Path, top: Keys, frame: Keys, config: Dat
         )
     if mask == image:
         raise UserError(f"{frame.place}: `mask_path` names the photograph itself. For its alpha: --data.alpha ignore.")
-    depth_key = _depth_key(top, frame, config)
-    return FrameFiles(
-        image,
-        ignore_mask=mask,
-        dynamic_mask=image.with_name(dynamic_mask) if dynamic_mask in beside else None,
-        alpha=image.with_name(alpha) if alpha in beside else None,
-        depth=_beside(finder, image, frame.text(depth_key), "depths") if depth_key else None,
-    )
+    sides = {kind: image.with_name(name) for kind, name in names.items() if name in beside} | {"ignore_mask": mask}
+    return sides | ({"depth": _beside(finder, image, frame.text(depth_key), "depths")} if depth_key else {})
 
 
 def _beside(finder: Finder, image: Path, written: str, kind: str) -> Path | None:
@@ -169,7 +169,7 @@ def _beside(finder: Finder, image: Path, written: str, kind: str) -> Path | None
 
 
 def _depth_key(top: Keys, frame: Keys, config: DataConfig) -> str | None:
-    if not top.flag("enable_depth_loading", default=True):
+    if not top.flag(DEPTH_FLAG, default=True):
         return None
     if "depth_file_path" in frame:
         return "depth_file_path"
@@ -179,26 +179,9 @@ def _depth_key(top: Keys, frame: Keys, config: DataConfig) -> str | None:
 
 def _other_pictures(finder: Finder, frames: list[tuple[str | None, Keys, Keys]]) -> list[Path]:
     """What frames name under keys such as `depth_path` and `normal_path`, whether or not it is used."""
-    named = (
-        value
-        for _, _, frame in frames
-        for key, value in frame.values.items()
-        if key.endswith("_path") and key != "file_path"
-    )
-    found = (finder.find(value) for value in named if isinstance(value, str))
+    items = (item for _, _, frame in frames for item in frame.values.items() if isinstance(item[1], str))
+    found = (finder.find(value) for key, value in items if key.endswith("_path") and key != "file_path")
     return [each.path for each in found if each]
-
-
-def _warn_of_missing_depths(entries: list[Entry], keys: list[str | None]) -> None:
-    pairs = zip(entries, keys, strict=True)
-    if lacking := [entry.written for entry, key in pairs if key and entry.files and not entry.files.depth]:
-        log.warning(f"The depth image is missing for {some(lacking)}. Those frames are used without depth.")
-
-
-def _note_unused_depth(frames: list[tuple[Keys, Keys]], config: DataConfig) -> None:
-    wanted = ((top, frame) for top, frame in frames if top.flag("enable_depth_loading", default=True))
-    if any("depth_path" in frame and not _depth_key(top, frame, config) for top, frame in wanted):
-        log.info("The depth in `depth_path` is unused, as its unit is not stated. --data.depth-scale gives it.")
 
 
 def _warn_of_unused_keys(objects: list[Keys]) -> None:
@@ -207,25 +190,23 @@ def _warn_of_unused_keys(objects: list[Keys]) -> None:
     if any("rolling_shutter" in keys or "transform_matrix_end" in keys for keys in objects):
         log.warning("A rolling shutter and motion within a frame are not modelled: each frame has one pose.")
     if any("fisheye_crop_radius" in keys for keys in objects):
-        log.warning("`fisheye_crop_radius` is not applied. Leave out a dark rim with `mask_path`.")
+        log.warning("`fisheye_crop_radius` is not applied. A black rim is left out, and any other needs `mask_path`.")
 
 
-def _with_named_splits(entries: list[Entry], top: Keys) -> list[Entry]:
+def _with_named_splits(shots: list[Shot], top: Keys) -> list[Shot]:
     """nerfstudio's lists of names. A frame that is in several of them is listed once for each."""
     lists = {split: top.items(f"{split}_filenames") for split in SPLITS if f"{split}_filenames" in top}
     named = {split: {normalized(str(name)) for name in names} for split, names in lists.items()}
-    if not any(named.values()) or any(entry.split for entry in entries):
-        return entries
-    known = {normalized(entry.written) for entry in entries}
+    if not any(named.values()) or any(shot.split for shot in shots):
+        return shots
+    known = {normalized(shot.written) for shot in shots}
     for split, names in named.items():
         if unknown := sorted(names - known):
             log.warning(f"{top.place}: `{split}_filenames` has names that no `file_path` matches: {some(unknown)}.")
     named.setdefault("train", known.difference(*named.values()))
     if unlisted := sorted(known.difference(*named.values())):
         log.info(f"Left out, since no split of {top.place} names them: {some(unlisted)}")
-    return [
-        replace(entry, split=split) for entry in entries for split in named if normalized(entry.written) in named[split]
-    ]
+    return [replace(shot, split=split) for shot in shots for split in named if normalized(shot.written) in named[split]]
 
 
 def _point_cloud(finder: Finder, top: Keys) -> Path | None:
@@ -252,8 +233,8 @@ def _box(top: Keys) -> Array | None:
         return None
     if "aabb" in top:
         return np.reshape(top.numbers("aabb", 6), (2, 3))
-    scale = top.number("scale", 1e-15, 1e15) if "scale" in top else NGP_SCALE
-    side = top.number("aabb_scale", 0, 1e15) if "aabb_scale" in top else 1
+    scale = top.number("scale", 1e-15, 1e15, default=NGP_SCALE)
+    side = top.number("aabb_scale", 0, 1e15, default=1)
     offsets = _offset(top) if "offset" in top else [NGP_OFFSET] * 3
     return np.array([[(0.5 + sign * side / 2 - offset) / scale for offset in offsets] for sign in (-1, 1)])
 
@@ -261,11 +242,8 @@ def _box(top: Keys) -> Array | None:
 def assumed_extras(source: Path) -> dict[str, Any]:
     """nerfstudio's converter once turned COLMAP's axes without a record of it, and its reader still allows for that."""
     is_converted = source.suffix == ".json" and (source.parent / "colmap/sparse/0").is_dir()
-    return (
-        {"applied_transform": [[0.0, 1.0, 0.0, 0.0], [1.0, 0.0, 0.0, 0.0], [0.0, 0.0, -1.0, 0.0]]}
-        if is_converted
-        else {}
-    )
+    turn = [[0.0, 1.0, 0.0, 0.0], [1.0, 0.0, 0.0, 0.0], [0.0, 0.0, -1.0, 0.0]]
+    return {"applied_transform": turn} if is_converted else {}
 
 
 def _extras(top: Keys) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from numpy import ndarray as Array
 from numpy.typing import ArrayLike
 
 from nerfcli.config import Vector
-from nerfcli.data.synthetic.shapes import Box, Ground, Paint, Ring, Solid, Sphere, column, length, rotation
+from nerfcli.data.synthetic.shapes import Box, Ground, Paint, Ring, Solid, Sphere, column, length
 
 Kind = Literal["demo", "spheres", "room", "aerial", "forward", "unbounded"]
 
@@ -71,12 +71,6 @@ _BANDS = _blend(TEAL, (0.7, 0.95, 0.85), lambda p: np.sin(12 * np.arctan2(p[1], 
 _GRAIN = _blend((0.87, 0.68, 0.45), (0.7, 0.48, 0.28), lambda p: np.sin(26 * p[0] + 3 * np.sin(4 * p[1])), 1.2)
 
 WIRE = Ring(radius=1.0, thickness=0.024, at=(0, 0, 0.12), turn=(16, -12, 0), paint=plain(NAVY), gloss=0.3)
-
-
-def along_the_wire(count: int) -> Array:
-    """Points [count, 3] on the centre line of the demo's thin part."""
-    return WIRE.radius * np.array([_compass(i / count, 0) for i in range(count)]) @ rotation(WIRE.turn).T + WIRE.at
-
 
 SCENES: dict[Kind, Scene] = {
     "demo": Scene(

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from nerfcli.config import DataConfig
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.formats.colmap.records import LENSES, MODELS
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import NAMES, SIZE, assert_paired, ray_in_camera, save_colmap, save_pictures
 

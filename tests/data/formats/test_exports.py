@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from PIL import Image
 
 from nerfcli.config import DataConfig
-from nerfcli.data.discovery import read_capture
-from nerfcli.data.formats.detection import find_pose_files
+from nerfcli.data.formats.detection import Survey
 from nerfcli.data.images import frame_depth, read_photograph
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.poses import needs_poses
 from tests.data.formats import exports
@@ -295,7 +295,7 @@ def test_an_upright_pictures_longer_side_is_realitycaptures_film(tmp_path):
 def test_what_cannot_be_read_for_certain_is_refused_by_name(tmp_path, name, options, change, words):
     WRITERS[name](tmp_path, **options)
     if change:
-        edit(find_pose_files(tmp_path)[0][0], *change)
+        edit(Survey(tmp_path).usual[0].files[0], *change)
     with pytest.raises(UserError, match=words):
         read_capture(tmp_path)
 
@@ -328,7 +328,7 @@ def test_other_files_with_such_names_are_no_poses(tmp_path, file):
 @pytest.fixture(scope="module", params=WRITERS)
 def source(request, tmp_path_factory):
     WRITERS[request.param](folder := tmp_path_factory.mktemp("export"))
-    return find_pose_files(folder)[0][0]
+    return Survey(folder).usual[0].files[0]
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import NAMES, assert_paired, frames_of, json_capture, save_json, save_pictures
 

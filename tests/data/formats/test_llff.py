@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nerfcli.config import DataConfig
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import NAMES, POSES, assert_paired, save_llff, save_pictures
 

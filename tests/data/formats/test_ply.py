@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import trimesh
 
-from nerfcli.data.discovery import read_capture
 from nerfcli.data.formats.ply import read_ply_points
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import json_capture
 

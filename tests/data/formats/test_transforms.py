@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from nerfcli.config import DataConfig
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import (
     FRACTIONS,

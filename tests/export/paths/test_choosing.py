@@ -8,7 +8,7 @@ import pytest
 from scipy.interpolate import BSpline, CubicHermiteSpline
 from scipy.spatial.transform import Rotation
 
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.export.paths.choosing import read_path
 from nerfcli.export.paths.keyframe_file import write_keyframes

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy import ndarray as Array
 
-from nerfcli.data.formats.colmap.records import KEYPOINT, MODELS, Camera, Points, PosedImage, matched
+from nerfcli.data.formats.colmap.records import KEYPOINT, MODELS, Camera, ModelPoints, PosedImage, matched
 from nerfcli.data.formats.listing import require_frame_count, require_point_count
 from nerfcli.errors import UserError
 
@@ -97,7 +97,7 @@ def read_views(path: Path, keypoints: int = 0) -> list[PosedImage]:
     return views
 
 
-def read_points(path: Path) -> Points:
+def read_points(path: Path) -> ModelPoints:
     """A model can have millions, so the loop only finds where each starts."""
     with _reading(path) as cursor:
         count = cursor.count(POINT_BYTES, "points")
@@ -122,4 +122,4 @@ def read_points(path: Path) -> Points:
     tracks = heads + POINT_BYTES - SIGHTING_BYTES * (lengths.cumsum() - lengths)
     sightings = tracks.repeat(lengths) + SIGHTING_BYTES * np.arange(lengths.sum())
     positions = gather("<f8", heads[:, None] + POSITION_OFFSETS)
-    return Points(positions, lengths, gather("<u4", sightings), gather("<i8", heads))
+    return ModelPoints(positions, lengths, gather("<u4", sightings), gather("<i8", heads))

@@ -3,19 +3,18 @@
 import logging
 import posixpath
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.capture import FrameFiles
 from nerfcli.data.formats.colmap import binary, text
-from nerfcli.data.formats.colmap.records import Points, PosedImage, to_optics, to_poses
+from nerfcli.data.formats.colmap.records import ModelPoints, PosedImage, to_optics, to_poses
 from nerfcli.data.formats.finder import Finder, Folder, normalized
-from nerfcli.data.formats.listing import Entry, Listing
+from nerfcli.data.formats.listing import Listing, Points, Shot
 from nerfcli.errors import UserError
 
 log = logging.getLogger("nerfcli")
@@ -24,6 +23,7 @@ READERS: dict[str, ModuleType] = {".bin": binary, ".txt": text}
 PLACES: tuple[str, ...] = (".", "sparse", "colmap/sparse", "dense/sparse", "dense/0/sparse", "distorted/sparse")
 PLACES += ("colmap_sparse", "colmap_text", "colmap")
 WRAPPERS = ("sparse", "colmap", "colmap_sparse", "colmap_text", "distorted")  # folders that hold no pictures
+MAX_SIGHTINGS = 100  # of one image
 
 
 def find_models(folder: Path) -> Iterator[list[Path]]:
@@ -70,22 +70,15 @@ def read_colmap(path: Path, config: DataConfig) -> Listing:
         )
     optics = {key: to_optics(cameras[key], cameras_file) for key in {view.camera for view in views}}
     finder, folder = _pictures_of(source.parent.resolve(), config.images)
-    names = [view.name for view in views]
-    images = _find_images(finder, folder, names)
-    found = [FrameFiles(image) if image else None for image in images]
-    entries = [
-        Entry(posixpath.join(folder, view.name), files, pose, optics[view.camera])
-        for view, files, pose in zip(views, found, to_poses(views), strict=True)
+    images = _find_images(finder, folder, [view.name for view in views])
+    shots = [
+        Shot(posixpath.join(folder, view.name), pose, optics[view.camera], image=image)
+        for view, image, pose in zip(views, images, to_poses(views), strict=True)
     ]
-    points_file = path.with_stem("points3D")
     model = [file for stem in ("cameras", "points3D", "rigs", "frames") if (file := path.with_stem(stem)).is_file()]
-    listing = Listing(source=source, format="COLMAP", folder=finder.root, entries=entries, other_files=model)
-    if not points_file.is_file() or points_file.stat().st_size == 0:
-        return listing
-    points = reader.read_points(points_file)
-    return replace(
-        listing, points=points.positions, track_lengths=points.track_lengths, viewers=_viewers(points, views)
-    )
+    has_points = (points_file := path.with_stem("points3D")) in model and points_file.stat().st_size
+    points = _seen_by(views, reader.read_points(points_file)) if has_points else None
+    return Listing(source, "COLMAP", finder, shots, model, points)
 
 
 def _pictures_of(model: Path, chosen: str | None) -> tuple[Finder, str]:
@@ -129,10 +122,29 @@ def _find_images(finder: Finder, folder: str, names: list[str]) -> list[Path | N
     return [finder.root / folder / copy_of[name] for name in names]
 
 
-def _viewers(points: Points, views: list[PosedImage]) -> Array:
-    """For each sighting, the index of its view, or the number of views if the model lacks that one."""
+def _seen_by(views: list[PosedImage], points: ModelPoints) -> Points:
     keys = np.array([*(view.key for view in views), np.iinfo(np.int64).max])
     order = keys.argsort()
-    entries = order[np.searchsorted(keys[order], points.viewers)]
-    entries[keys[entries] != points.viewers] = len(views)
-    return entries
+    viewers = order[np.searchsorted(keys[order], points.viewers)]
+    viewers[keys[viewers] != points.viewers] = len(views)
+    return Points(points.positions, points.track_lengths, viewers)
+
+
+class Sightings(NamedTuple):
+    pose: Array  # [3, 4] camera-to-world
+    uv: Array  # [K, 2], from 0 to 1 across the picture
+    points: Array  # [K, 3]
+
+
+def read_sightings(source: Path) -> Iterator[Sightings]:
+    """Where each image shows the points, which only `inspect` needs. source: that of a listing with points."""
+    reader = READERS[source.suffix]
+    cameras, points = reader.read_cameras(source.with_stem("cameras")), reader.read_points(source.with_stem("points3D"))
+    views, order = reader.read_views(source, MAX_SIGHTINGS), points.keys.argsort()
+    keys = points.keys[order]
+    for view, pose in zip(views, to_poses(views), strict=True):
+        if view.keypoints is not None and np.isfinite(pose).all():
+            places = np.searchsorted(keys, view.keypoints["point"]).clip(max=len(keys) - 1)
+            known, camera = keys[places] == view.keypoints["point"], cameras[view.camera]
+            uv = view.keypoints["xy"][known] / (camera.width, camera.height)
+            yield Sightings(pose, uv, points.positions[order[places[known]]])

@@ -54,7 +54,7 @@ class PosedImage(NamedTuple):
     """Some of those that belong to a point, as KEYPOINT, if they were asked for."""
 
 
-class Points(NamedTuple):
+class ModelPoints(NamedTuple):
     positions: Array  # [P, 3]
     track_lengths: Array  # [P]
     viewers: Array  # the keys of the views in each track, one track after another

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nerfcli.data.formats.colmap.records import KEYPOINT, MODELS, Camera, Points, PosedImage, matched
+from nerfcli.data.formats.colmap.records import KEYPOINT, MODELS, Camera, ModelPoints, PosedImage, matched
 from nerfcli.data.formats.listing import require_frame_count, require_point_count
 from nerfcli.data.formats.plain_text import lines_of
 
@@ -52,7 +52,7 @@ def _holds_keypoints(line: str) -> bool:
     return len(words) % 3 == 0 and re.fullmatch(r"-?[0-9]+(\.0*)?", words[-1]) is not None
 
 
-def read_points(path: Path) -> Points:
+def read_points(path: Path) -> ModelPoints:
     positions, lengths, viewers, keys = array("d"), array("q"), array("q"), array("q")
     with lines_of(path, "POINT3D_ID X Y Z R G B ERROR and pairs of IMAGE_ID POINT2D_IDX") as lines:
         for line in filter(None, lines):
@@ -62,4 +62,4 @@ def read_points(path: Path) -> Points:
             viewers.extend(map(int, rest[4::2]))
             lengths.append(len(rest[4::2]))
             require_point_count(len(lengths), path)
-    return Points(np.array(positions).reshape(-1, 3), np.array(lengths), np.array(viewers), np.array(keys))
+    return ModelPoints(np.array(positions).reshape(-1, 3), np.array(lengths), np.array(viewers), np.array(keys))

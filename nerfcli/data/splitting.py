@@ -1,4 +1,4 @@
-"""Which frames --data.skip names."""
+"""Which frames are held out, and which --data.skip names."""
 
 import difflib
 import logging
@@ -14,6 +14,19 @@ from nerfcli.errors import UserError
 log = logging.getLogger("nerfcli")
 
 _NAMES_TO_SUGGEST_FROM = 5000
+
+
+def split_frames(names: list[str], claimed: list[set[str | None]], test_every: int) -> list[str]:
+    """A split for each of the sorted names. claimed: the splits that the pose file lists each frame in."""
+    own = [next((split for split in ("test", "val") if split in claims), "train") for claims in claimed]
+    if "train" in own and set(own) != {"train"}:
+        leaks = [name for name, claims, split in zip(names, claimed, own, strict=True) if "train" in claims - {split}]
+        if leaks:
+            log.warning(f"Listed both for training and as held out, and so not trained on: {some(leaks)}")
+        return own
+    if test_every and any(claims != {None} for claims in claimed):
+        log.info(f"The capture's split holds out no frames, or all of them, so one in {test_every} is held out.")
+    return ["test" if test_every and index % test_every == 0 else "train" for index in range(len(names))]
 
 
 def frames_to_skip(names: list[str], splits: list[str], patterns: tuple[str, ...]) -> set[int]:

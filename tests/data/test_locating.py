@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from nerfcli.data.discovery import read_capture
+from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from tests.data.formats.captures import assert_paired, json_capture, save_colmap, save_json, save_llff
 
