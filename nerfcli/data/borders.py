@@ -106,6 +106,11 @@ def _ends_here(is_picture: Array, share: float = 1 / 3) -> bool:
     return bool(is_picture.size and (is_picture.mean(1) > share).mean() >= 0.75)
 
 
+def _is_filled(beside: Array, border: Array) -> bool:
+    """A picture fills its border. Between a closely framed object and the edge, the backdrop shows."""
+    return bool((np.abs(beside - np.median(border)) <= STEP / 6).mean() < 0.15)
+
+
 def _moves(beside: Array) -> bool:
     """Behind a turntable, nothing does."""
     return bool((np.ptp(beside, axis=0) > STEP).mean() > 0.5)
@@ -120,16 +125,18 @@ def _bars(pictures: Array, level: int) -> list[int]:
     """The widths of the bars of that grey, in the order of `_plain_sides`."""
     plain, near = zip(*_plain_sides(pictures, level), strict=True)
     lengths = 2 * pictures.shape[1:]
-    thin = [width <= max(4, THIN * length) for width, length in zip(plain, lengths, strict=True)]
+    thin = [width <= max(min(4, length / 16), THIN * length) for width, length in zip(plain, lengths, strict=True)]
     wide = [[plain[turns] for turns in pair if not thin[turns]] for pair in ((0, 2), (1, 3))]
     narrower, wider = sorted(min(pair, default=0) for pair in wide)
     if narrower and (wider > 2 * narrower or narrower > max(lengths) / 8):  # not a frame, but a can on a backdrop
         return [0] * 4
     steps = [_differs(lines[:, -1], lines[:, 0]) for lines in near]
     straight = [
-        width and _ends_here(step) and (is_thin or step.any(0).mean() > 0.9)
-        for width, is_thin, step in zip(plain, thin, steps, strict=True)
+        width and _ends_here(step) and _is_filled(lines[:, -1], lines[:, 0]) and (is_thin or step.any(0).mean() > 0.9)
+        for width, is_thin, step, lines in zip(plain, thin, steps, near, strict=True)
     ]
+    for turns in range(4):  # beside deep shadow or a white sky, a bar is known by its twin
+        straight[turns] = straight[turns] or (straight[turns - 2] and 0.9 < plain[turns] / plain[turns - 2] < 1.1)
     widths = [0] * 4
     for turns in np.flatnonzero(straight).tolist():
         # Two of three signs make a bar. One that is wide and alone may be the sky, or a floor with an object on it.
@@ -162,6 +169,6 @@ def _rim(pictures: Array, is_fisheye: bool) -> Array:
     band = (distance > 0) & (distance <= reach)
     values, steps = pictures[:, band], distance[band]
     rings = [values[:, steps == step] for step in range(1, reach + 1)]
-    if not (_ends_here(rings[-1] > 1.5 * black) and _moves(rings[-1])):
+    if not (_ends_here(rings[-1] > 1.5 * black) and _is_filled(rings[-1], pictures[0, rim]) and _moves(rings[-1])):
         return np.zeros_like(rim)
     return distance <= _margin(np.stack([ring.mean(1) for ring in rings], 1), max(rim.shape))

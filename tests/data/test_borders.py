@@ -10,6 +10,7 @@ from nerfcli.data import borders
 from nerfcli.data.dataset import Dataset
 from nerfcli.data.images import read_photograph
 from nerfcli.data.reading import read_capture
+from nerfcli.data.synthetic import write_scene
 from tests.data.formats.captures import PATHS, frames_of, save_json
 
 WIDTH, HEIGHT = 320, 240
@@ -153,6 +154,15 @@ OUTLINES = {
 @pytest.mark.parametrize("name", OUTLINES)
 def test_a_plain_backdrop_or_sky_keeps_its_pixels(tmp_path, name, color):
     assert not left_out(written(tmp_path, lambda index: painted(scene(index), OUTLINES[name](index), color))).any()
+
+
+@pytest.mark.parametrize("kind", ["demo", "spheres"])
+@pytest.mark.parametrize(("size", "cut"), [(24, 0), (48, 8), (96, 20)])
+def test_a_small_or_closely_framed_object_keeps_its_empty_space(tmp_path, kind, size, cut):
+    write_scene(tmp_path, kind, size=size, views=8, test_views=1)
+    for path in tmp_path.rglob("*.png"):
+        Image.open(path).crop((cut, cut, size - cut, size - cut)).save(path)
+    assert not read_capture(tmp_path).borders
 
 
 STILL = {
