@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from nerfcli.rendering.renderer import VolumeRenderer
     from nerfcli.sampling.pixels import PixelSampler
     from nerfcli.sampling.rays import RaySampler
-    from nerfcli.training.batches import Step
+    from nerfcli.training.objective import Step
     from nerfcli.training.run import train
 
 _MODULES = {
@@ -38,7 +38,7 @@ _MODULES = {
     "PixelSampler": "sampling.pixels",
     "RaySampler": "sampling.rays",
     "Rays": "geometry.rays",
-    "Step": "training.batches",
+    "Step": "training.objective",
     "UserError": "errors",
     "VolumeRenderer": "rendering.renderer",
     "evaluate": "evaluation.evaluate",

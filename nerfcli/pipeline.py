@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from nerfcli.config import Config
 from nerfcli.errors import UserError
 from nerfcli.fields.grid_encoder import GridEncoder
-from nerfcli.fields.own import OwnField, built
+from nerfcli.fields.own import OwnField, built, name_of
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.contraction import contract
 from nerfcli.geometry.frame import SceneFrame
@@ -55,18 +55,31 @@ class Pipeline(nn.Module):
     log_gain: Tensor
 
     def __init__(
-        self, config: Config, cameras: Cameras, catalog: Catalog, field: OwnField = None, backend: str = "auto"
+        self,
+        config: Config,
+        cameras: Cameras,
+        catalog: Catalog,
+        field: OwnField = None,
+        backend: str = "auto",
+        ray_sampler: type[RaySampler] = RaySampler,
+        renderer: type[VolumeRenderer] = VolumeRenderer,
     ) -> None:
         super().__init__()
         self.config, self.catalog = config, catalog
         self.loss_names: tuple[str, ...] = ()  # of the user's own terms that it was trained with
+        self.part_names: dict[str, str] = {}  # and of the classes that took the samplers' and the renderer's place
         self.file: Path | None = None  # the checkpoint that it was loaded from
         self.finished = True  # whether its training has spent its budget
         self.frame = SceneFrame(config.scene)
         self.cameras = cameras.to(torch.float32)
         self.field = built(field, config.field)
-        self.ray_sampler = RaySampler()
-        self.renderer = VolumeRenderer(config.render, self.frame.contracted, backend)
+        self.ray_sampler = ray_sampler()
+        self.renderer = renderer(config.render, self.frame.contracted, backend)
+        for part in (self.ray_sampler, self.renderer):
+            if list(part.parameters()):
+                raise UserError(
+                    f"{name_of(type(part))} has parameters, but only a field's are trained. Move them there."
+                )
         if backend != "auto":
             for module in self.field.modules():
                 if isinstance(module, GridEncoder):
@@ -148,7 +161,7 @@ class Pipeline(nn.Module):
                     raise
                 at_once //= 2
                 continue
-            parts.append((result.color, result.opacity, result.surface))
+            parts.append((result.color.contiguous(), result.opacity, result.surface))
             done += at_once
         return Rendering(*(parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))))
 

@@ -33,9 +33,9 @@ from nerfcli.ops.cpu import CpuBackend
 from nerfcli.ops.cuda import CudaBackend
 from nerfcli.ops.cuda.launcher import Kernels
 from nerfcli.training import pruning
-from nerfcli.training.trainer import MAX_STEPS_IN_A_ROUND as ROUND
 from tests.ops.cuda.pretend_card import HOST, INDEXING, OnCard, pretend_card
 
+ROUND = CudaBackend.tuning.steps_in_a_round
 OUTDOORS = {"kind": "unbounded", "points": 300}
 PLAIN = {"train.appearance": False, "train.refine_poses": False}
 CORRECTED = {"train.appearance": True, "train.refine_poses": True, "train.robust": True}
@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object, with each op's count")
     parser.add_argument("--config", default="default", help="a preset's name or a YAML file")
     parser.add_argument("--steps", type=int, default=600, help="of training on the CPU before the count; over 256")
-    parser.add_argument("--rounds", type=int, default=1, help=f"of {ROUND} steps, to count")
+    parser.add_argument("--rounds", type=int, default=8, help=f"of {ROUND} steps; some work comes once in 8")
     options = parser.parse_args()
     if options.steps <= 256 or options.rounds < 1:
         parser.error("--steps must be over 256, where pruning and refining begin, and --rounds at least 1")

@@ -110,9 +110,10 @@ def test_a_sampled_pixel_names_its_true_camera(tmp_path):
     for _ in range(15):
         batch = sampler.draw(40)
         assert len(batch.camera) < 5
-        origins = RaySampler()(capture.cameras, batch.camera, batch.uv).origins.view(*batch.x.shape, 3)
+        origins = RaySampler()(capture.cameras, batch.camera, batch.uv).origins.view(*batch.weight.shape, 3)
         assert (origins[..., 0] == batch.camera).all()
-        photographed = np.stack(images)[batch.camera.numpy(), batch.y.numpy(), batch.x.numpy()]
+        x, y = (batch.uv * torch.tensor([16, 12])).long().numpy().transpose(2, 0, 1)
+        photographed = np.stack(images)[batch.camera.numpy(), y, x]
         np.testing.assert_allclose(batch.pixels.color * 255, photographed, atol=1e-4)
         seen.update(batch.camera.flatten().tolist())
         dataset.rotate()

@@ -6,7 +6,6 @@
 
 namespace nerf {
 void bind_threads(nb::module_& module);
-void bind_pixels(nb::module_& module);
 void bind_splats(nb::module_& module);  // in splats.cpp, which is compiled apart
 void bind_occupancy(nb::module_& module);
 void bind_objective(nb::module_& module);
@@ -176,7 +175,6 @@ NB_MODULE(NERFCLI_MODULE, module) {
     bind_arguments(module);
     bind_stages(module);
     bind_fused(module);
-    bind_pixels(module);
     bind_splats(module);
     bind_occupancy(module);
     bind_objective(module);

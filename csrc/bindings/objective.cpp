@@ -1,7 +1,7 @@
 // The built-in terms' gradients and the pose corrections, and the checks of their arguments.
 #include "../cpu/objective.h"
 
-#include <nanobind/stl/tuple.h>
+#include <tuple>
 
 #include "arguments.h"
 
@@ -12,8 +12,6 @@ using std::optional;
 using Values = Array<const float, -1>;
 using Vectors = Array<const float, -1, 3>;
 using Cameras = Array<const int64_t, -1>;
-using Span = std::tuple<int, int, double>;  // without conversion, a float refuses what it would have to round
-using OutValues = const Array<float, -1>&;
 using OutVectors = const Array<float, -1, 3>&;
 
 const Index* checked_cameras(const Cameras& camera, int64_t pixels, size_t cameras) {
@@ -24,79 +22,47 @@ const Index* checked_cameras(const Cameras& camera, int64_t pixels, size_t camer
     return reinterpret_cast<const Index*>(numbers);
 }
 
-Probes checked_probes(const Span& span, int64_t pixels, int64_t rays, int together = 1) {
-    const auto [first, end, weight] = span;
-    require(first == end || (pixels <= first && first < end && end <= rays && (end - first) % together == 0),
-            "probes must follow the pixels, and those of flatness come in threes");
-    return {first, end, float(weight)};
-}
-
-// The terms, with the rays that they judge. It keeps their arrays alive.
-struct Scoring {
-    std::tuple<Array<float, -1, 3>, Values, Values, Values, Vectors, Vectors, optional<Values>, Vectors, Values,
-               optional<Values>, optional<Array<const bool, -1>>, Cameras, optional<Vectors>>
+// It keeps the arrays alive.
+struct KeptScoring : Scoring {
+    std::tuple<Array<float, -1, 3>, Values, Values, Values, Vectors, Cameras, optional<Vectors>, Vectors, optional<Values>,
+               Vectors, Values, optional<Values>, optional<Values>>
         kept;
-    int64_t count, cameras;
-    RayValues<const float> rendered;
-    float* color;
-    const float* directions;
-    Terms terms;
-    float scale;
+    int64_t cameras;
 };
 
-Scoring scoring(const Array<float, -1, 3>& color, const Values& opacity, const Values& depth, const Values& distortion,
-                const Vectors& directions, const Vectors& target, const optional<Values>& alpha, const Vectors& background,
-                const Values& weight, const optional<Values>& distance, const optional<Array<const bool, -1>>& is_sky,
-                const Cameras& camera, const optional<Vectors>& log_gain, double distortion_weight, double depth_weight,
-                const Span& free_space, const Span& surface, const Span& clearance, const Span& flatness, double scale) {
+// Without conversion, a float refuses what it would have to round, so the numbers come as doubles.
+KeptScoring scoring(const Array<float, -1, 3>& color, const Values& opacity, const Values& depth, const Values& distortion,
+                    const Vectors& directions, const Cameras& camera, const optional<Vectors>& log_gain,
+                    const Vectors& target, const optional<Values>& alpha, const Vectors& background, const Values& weight,
+                    const optional<Values>& distance, const optional<Values>& opacity_weight, double huber_knee,
+                    double silhouette_weight, double distortion_weight, double depth_weight, int line_rays,
+                    double line_weight, double line_knee, double scale) {
     const int64_t count = color.shape(0), pixels = target.shape(0), cameras = log_gain ? log_gain->shape(0) : 0;
-    require(pixels <= count && count <= INT_MAX, "there must be a ray for each pixel");
-    const Terms terms{int(pixels),
-                      target.data(),
-                      rows_of(alpha, pixels),
-                      rows_of(background, pixels),
-                      rows_of(weight, pixels),
-                      rows_of(distance, pixels),
-                      rows_of(is_sky, pixels),
-                      log_gain ? checked_cameras(camera, pixels, cameras) : nullptr,
-                      log_gain ? log_gain->data() : nullptr,
-                      float(distortion_weight),
-                      float(depth_weight),
-                      checked_probes(free_space, pixels, count),
-                      checked_probes(surface, pixels, count),
-                      checked_probes(clearance, pixels, count),
-                      checked_probes(flatness, pixels, count, 3)};
-    return {{color, opacity, depth, distortion, directions, target, alpha, background, weight, distance, is_sky, camera,
-             log_gain},
-            count,
-            cameras,
-            {color.data(), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)},
-            color.data(),
-            rows_of(directions, count),
-            terms,
-            float(scale)};
+    require(count <= INT_MAX && 0 <= line_rays && line_rays <= count - pixels && line_rays % 3 == 0,
+            "there must be a ray for each pixel, and those of lines come in threes");
+    const Terms terms{int(count), int(pixels), rows_of(directions, count),
+                      log_gain ? checked_cameras(camera, pixels, cameras) : nullptr, rows_of(log_gain, cameras),
+                      target.data(), rows_of(alpha, pixels), rows_of(background, pixels), rows_of(weight, pixels),
+                      rows_of(distance, pixels), rows_of(opacity_weight, count),
+                      float(huber_knee), float(silhouette_weight), float(distortion_weight), float(depth_weight),
+                      line_rays, float(line_weight), float(line_knee)};
+    return {{terms, {color.data(), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)}, float(scale)},
+            {color, opacity, depth, distortion, directions, camera, log_gain, target, alpha, background, weight, distance,
+             opacity_weight},
+            cameras};
 }
 
-void score_rays(const Threads& threads, const Scoring& of, const optional<Array<float, -1, 3>>& grad_color,
-                const optional<Array<float, -1>>& grad_opacity, const optional<Array<float, -1>>& grad_depth,
-                const optional<Array<float, -1>>& grad_distortion, OutValues squared_error, OutVectors grad_exposed,
-                const optional<Array<float, -1, 3>>& grad_log_gain) {
+void errors_of(const Threads& threads, const KeptScoring& of, OutVectors errors,
+               const optional<Array<float, -1, 3>>& grad_log_gain) {
     require(of.terms.log_gain || !grad_log_gain, "the gains' gradient needs the gains");
-    require(!grad_color || (grad_opacity && grad_depth && grad_distortion), "the rays' four gradients come together");
-    score(threads, of.terms, of.rendered, of.directions, of.count, of.scale,
-          {{rows_of(grad_color, of.count), rows_of(grad_opacity, of.count), rows_of(grad_depth, of.count),
-            rows_of(grad_distortion, of.count)},
-           rows_of(squared_error, of.terms.pixels),
-           rows_of(grad_exposed, of.terms.pixels),
-           rows_of(grad_log_gain, of.cameras)});
+    pixel_errors(threads, of, rows_of(errors, of.terms.pixels), rows_of(grad_log_gain, of.cameras));
 }
 
 // It fills in the colour of each ray that it is asked about.
-Teacher teacher_of(const Scoring& of) {
-    return {of.count, of.terms.pixels, [of](int64_t ray, const float* color) {
-                std::copy_n(color, 3, of.color + 3 * ray);
-                PixelLoss unused;
-                return ray_gradient(of.terms, of.rendered, of.directions, ray, of.scale, unused);
+Teacher teacher_of(const KeptScoring& of) {
+    return {of.terms.rays, of.terms.pixels, [of](int64_t ray, const float* color) {
+                std::copy_n(color, 3, std::get<0>(of.kept).data() + 3 * ray);
+                return of.gradient(ray);
             }};
 }
 
@@ -128,9 +94,9 @@ void define(nb::module_& module, const char* name, Result (*function)(Parameters
 }  // namespace
 
 void bind_objective(nb::module_& module) {
-    nb::class_<Scoring>(module, "Scoring").def("teacher", teacher_of);
+    nb::class_<KeptScoring>(module, "Scoring").def("teacher", teacher_of);
     define(module, "scoring", scoring);
-    define(module, "score", score_rays);
+    define(module, "pixel_errors", errors_of);
     define(module, "move_rays", moved_rays);
     define(module, "add_pose_gradients", pose_gradients);
 }

@@ -33,26 +33,18 @@ private:
 
 }  // namespace
 
-void score(const Threads& threads, const Terms& terms, const RayValues<const float>& rendered, const float* directions,
-           int64_t count, float scale, const ScoreOutputs& out) {
+void pixel_errors(const Threads& threads, const Scoring& scoring, float* errors, float* grad_log_gain) {
+    const Terms& terms = scoring.terms;
     CameraSums gains(terms.pixels);
-    threads.run_in_parts(out.grad.color ? count : terms.pixels, RAYS_IN_A_PART, [&](int64_t first, int64_t end) {
+    threads.run_in_parts(terms.pixels, RAYS_IN_A_PART, [&](int64_t first, int64_t end) {
         for (int64_t ray = first; ray < end; ++ray) {
             PixelLoss loss;
-            const Rendered grad = ray_gradient(terms, rendered, directions, ray, scale, loss);
-            if (ray < terms.pixels) {
-                out.squared_error[ray] = loss.squared_error;
-                std::copy_n(loss.grad_color, 3, out.grad_exposed + 3 * ray);
-                if (out.grad_log_gain) gains.add(ray, terms.camera[ray], loss.grad_log_gain);
-            }
-            if (!out.grad.color) continue;
-            std::copy_n(grad.color, 3, out.grad.color + 3 * ray);
-            out.grad.opacity[ray] = grad.opacity;
-            out.grad.depth[ray] = grad.depth;
-            out.grad.distortion[ray] = grad.distortion;
+            terms.pixel_gradient(ray, scoring(ray), loss);
+            std::copy_n(loss.error, 3, errors + 3 * ray);
+            if (grad_log_gain) gains.add(ray, terms.camera[ray], loss.grad_log_gain);
         }
     });
-    gains.add_to(out.grad_log_gain, scale);
+    gains.add_to(grad_log_gain, scoring.scale);
 }
 
 void move_rays(const Threads& threads, const Poses& poses, const Index* camera, int64_t pixels, int64_t count,

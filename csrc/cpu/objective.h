@@ -5,31 +5,27 @@
 
 namespace nerf {
 
-struct ScoreOutputs {
-    RayValues<float> grad;  // null where a `Teacher` has already given them
-    float *squared_error, *grad_exposed;
-    float* grad_log_gain;  // is added to; null without gains
+// A step's loss, with what its rays rendered.
+struct Scoring {
+    Terms terms;
+    RayValues<const float> rendered;
+    float scale;  // multiplies the gradients
+
+    SHARED Rendered operator()(int64_t ray) const {
+        const float* color = rendered.color + 3 * ray;
+        return {{color[0], color[1], color[2]}, rendered.opacity[ray], rendered.depth[ray], rendered.distortion[ray]};
+    }
+
+    SHARED Rendered gradient(int64_t ray) const {
+        // Another thread may be writing a fellow's colour.
+        const auto geometry = [&](int64_t of) { return Rendered{{}, rendered.opacity[of], rendered.depth[of], 0.f}; };
+        PixelLoss unused;
+        return terms.gradient(ray, (*this)(ray), geometry, scale, unused);
+    }
 };
 
-// One ray's gradient, times `scale`. `loss` is filled for a pixel's ray.
-SHARED Rendered ray_gradient(const Terms& terms, const RayValues<const float>& rendered, const float* directions,
-                             int64_t ray, float scale, PixelLoss& loss) {
-    const auto geometry = [&](int64_t of) {
-        return Rendered{{}, rendered.opacity[of], rendered.depth[of], rendered.distortion[of]};
-    };
-    Rendered own = geometry(ray);
-    std::copy_n(rendered.color + 3 * ray, 3, own.color);
-    const Rendered grad =
-        ray < terms.pixels ? terms.pixel_gradient(ray, own, loss) : terms.probe_gradient(int(ray), directions, geometry);
-    return {{scale * grad.color[0], scale * grad.color[1], scale * grad.color[2]},
-            scale * grad.opacity,
-            scale * grad.depth,
-            scale * grad.distortion};
-}
-
-// `scale` multiplies the gradients, but not `grad_exposed`.
-void score(const Threads& threads, const Terms& terms, const RayValues<const float>& rendered, const float* directions,
-           int64_t count, float scale, const ScoreOutputs& out);
+// Fills `errors`, and adds to `grad_log_gain` unless that is null.
+void pixel_errors(const Threads& threads, const Scoring& scoring, float* errors, float* grad_log_gain);
 
 // Copies `count` rays, and moves the first `pixels` of them with their cameras.
 void move_rays(const Threads& threads, const Poses& poses, const Index* camera, int64_t pixels, int64_t count,

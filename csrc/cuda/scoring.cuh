@@ -35,11 +35,9 @@ struct GivenRayValues {
 
 struct Scoring {
     Terms terms;
-    const float* directions;
     const float* loss_scale;
     float factor;
-    float* squared_error;
-    float* grad_exposed;
+    float* errors;
     float* grad_log_gain;
 
     // The gradient against `rendered`, times the factor and any loss scale. `others(ray)` gives other rays' values.
@@ -47,20 +45,16 @@ struct Scoring {
     SHARED Rendered gradient(Index ray, const Rendered& rendered, const Lookup& others) const {
         const float scale = loss_scale ? factor * *loss_scale : factor;
         PixelLoss loss{};
-        const Rendered grad = ray < terms.pixels ? terms.pixel_gradient(ray, rendered, loss)
-                                                 : terms.probe_gradient(int(ray), directions, others);
+        const Rendered grad = terms.gradient(ray, rendered, others, scale, loss);
         note(ray, loss);
         if (ray < terms.pixels && grad_log_gain)
             for (int channel = 0; channel < 3; ++channel)
                 atomicAdd(grad_log_gain + 3 * terms.camera[ray] + channel, scale * loss.grad_log_gain[channel]);
-        return {{scale * grad.color[0], scale * grad.color[1], scale * grad.color[2]},
-                scale * grad.opacity, scale * grad.depth, scale * grad.distortion};
+        return grad;
     }
 
     SHARED void note(Index ray, const PixelLoss& loss) const {
-        if (ray >= terms.pixels) return;
-        squared_error[ray] = loss.squared_error;
-        for (int channel = 0; channel < 3; ++channel) grad_exposed[3 * ray + channel] = loss.grad_color[channel];
+        for (int channel = 0; ray < terms.pixels && channel < 3; ++channel) errors[3 * ray + channel] = loss.error[channel];
     }
 };
 

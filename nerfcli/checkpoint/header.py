@@ -19,7 +19,8 @@ from nerfcli.errors import UserError
 from nerfcli.pipeline import Catalog
 
 FILE_NAME = "checkpoint.safetensors"
-_PARTS = {"config": dict, "asked": dict, "catalog": dict, "numbers": dict, "custom_field": str | None, "losses": list}
+_PARTS: dict[str, Any] = dict.fromkeys(("config", "asked", "catalog", "numbers", "own_parts"), dict)
+_PARTS |= {"custom_field": str | None, "losses": list}
 _GET_NEWER = "Open it with the nerfcli that wrote it, or update this one from where you installed it."
 
 
@@ -35,6 +36,8 @@ class Header:
     """The class of the user's own field. It is only ever printed and compared."""
     losses: tuple[str, ...] = ()
     """The names of the user's own losses."""
+    own_parts: dict[str, str] = field(default_factory=dict)
+    """The classes of the user's own samplers and renderer, under the names of `train`'s arguments."""
     version: int = field(default_factory=current_format)
     """The format that the file was written in."""
     up: Vector | None = None
@@ -95,10 +98,11 @@ def parse_header(path: Path, metadata: dict[str, str]) -> Header:
         up = SceneConfig(up=json_part(path, metadata, "up", list)).up if "up" in metadata else None
     except UserError as error:
         raise damaged(path, f"its config is not valid. {error}") from error
-    if not all(isinstance(name, str) for name in parts["losses"]):
-        raise damaged(path, "its losses have the wrong type")
+    if not all(isinstance(name, str) for name in (*parts["losses"], *parts["own_parts"].values())):
+        raise damaged(path, "the names of its losses or parts have the wrong type")
     catalog, numbers = _catalog(path, parts["catalog"]), _numbers(path, parts["numbers"])
-    return Header(config, catalog, numbers, asked, parts["custom_field"], tuple(parts["losses"]), version, up)
+    own = parts["custom_field"], tuple(parts["losses"]), parts["own_parts"]
+    return Header(config, catalog, numbers, asked, *own, version, up)
 
 
 def _upgraded(path: Path, metadata: dict[str, str], version: int) -> dict[str, Any]:

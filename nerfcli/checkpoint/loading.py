@@ -4,6 +4,7 @@ import logging
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,8 @@ from nerfcli.fields.own import OwnField, built, class_of, name_of
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.ops.backends import choose
 from nerfcli.pipeline import Pipeline
+from nerfcli.rendering.renderer import VolumeRenderer
+from nerfcli.sampling.rays import RaySampler
 
 log = logging.getLogger("nerfcli")
 
@@ -31,10 +34,13 @@ def load(
     field: OwnField = None,
     device: str | torch.device = "cpu",
     backend: str = "auto",
+    *,
+    ray_sampler: type[RaySampler] = RaySampler,
+    renderer: type[VolumeRenderer] = VolumeRenderer,
 ) -> Pipeline:
     """The pipeline in a run's folder or in an exported model. A run of your own `field` is restored into it.
 
-    `field` is a module, or its class.
+    `field` is a module, or its class. Your own `ray_sampler` and `renderer` are classes, as `train` takes them.
     """
     path = find(run)
     target = choose(str(device), backend).device
@@ -48,7 +54,7 @@ def load(
     _require_cameras(path, header, tensors)
     field = None if field is None else _own_field(field, header, tensors)
     _require_field_shapes(path, header, tensors, field)
-    pipeline = _blank_pipeline(path, header, tensors, field, backend).to(target).eval()
+    pipeline = _blank_pipeline(path, header, tensors, field, backend, ray_sampler, renderer).to(target).eval()
     if mismatch := _mismatch(pipeline.state_dict(), tensors):
         raise damaged(path, mismatch)
     try:
@@ -61,7 +67,11 @@ def load(
     trained = header.custom_field or name_of(GridField)
     if field is not None and class_of(name_of(type(field))) != class_of(trained):
         log.warning(f"{path} was trained with {trained:.80}, but its weights are put into {name_of(type(field))}.")
-    pipeline.loss_names, pipeline.finished, pipeline.file = header.losses, header.finished, path.absolute()
+    for part, given in {"ray_sampler": ray_sampler, "renderer": renderer}.items():
+        if class_of(trained := header.own_parts.get(part, name_of(given))) != class_of(name_of(given)):
+            log.warning(f"{path} was trained with {trained:.80}, but is drawn with {class_of(name_of(given))}.")
+    pipeline.loss_names, pipeline.part_names = header.losses, header.own_parts
+    pipeline.finished, pipeline.file = header.finished, path.absolute()
     if header.up:
         pipeline.frame.up = header.up
     return pipeline
@@ -104,14 +114,12 @@ def _require_cameras(path: Path, header: Header, tensors: dict[str, Tensor]) -> 
         raise damaged(path, "a camera's size or focal length is impossible")
 
 
-def _blank_pipeline(
-    path: Path, header: Header, tensors: dict[str, Tensor], field: nn.Module | None, backend: str
-) -> Pipeline:
+def _blank_pipeline(path: Path, header: Header, tensors: dict[str, Tensor], *arguments: Any) -> Pipeline:
     parts = {name: tensors[f"cameras.{name}"] for name in ("poses", "intrinsics", "sizes", "distortion", "lens")}
     try:
         # The first weights are drawn only to be replaced, which must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
-            return Pipeline(header.config, Cameras(**parts), header.catalog, field=field, backend=backend)
+            return Pipeline(header.config, Cameras(**parts), header.catalog, *arguments)
     except UserError as error:
         raise damaged(path, error) from error
 

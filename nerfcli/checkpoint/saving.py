@@ -50,7 +50,7 @@ def save(
             "is kept. Lower --train.learning-rate and --train.network-learning-rate."
         )
     numbers = training.numbers if training else {}
-    own_parts = field_name(pipeline), pipeline.loss_names
+    own_parts = field_name(pipeline), pipeline.loss_names, pipeline.part_names
     header = Header(pipeline.config, pipeline.catalog, numbers, asked or {}, *own_parts, up=pipeline.frame.given_up)
     container.write(Path(path), tensors, header.metadata())
 

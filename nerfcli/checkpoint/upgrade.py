@@ -51,6 +51,7 @@ UPGRADES = [
         tensors={"log_gain": lambda header, _: torch.zeros(len(header.catalog.names), 3)},
     ),
     Upgrade(settings={"field.gridtype": "hash", "train.table_decay": 0.0}),  # from format 2 to 3
+    Upgrade(parts={"own_parts": {}}),  # from format 3 to 4
 ]
 
 

@@ -1,22 +1,17 @@
 """The plain backdrop of a product shot or a turntable: a smooth colour across each photograph, and noise about it."""
 
-import weakref
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
-from nerfcli.ops.pixel_structures import BACKDROP_TERMS
-from nerfcli.ops.reference.casting import backdrop_terms
-
-if TYPE_CHECKING:
-    from nerfcli.data.dataset import Dataset
+from nerfcli.data.pixel_store import PixelStore
 
 SAMPLES = 40  # along each side of a picture
 VIEWS_AT_ONCE = 32
-QUADRATIC = 6  # the first so many of the terms
+TERMS, QUADRATIC = 15, 6  # of a polynomial of degree 4 in u and v, and the first so many of them
 MIN_NOISE, MAX_NOISE = 0.004, 0.03
 SIGMAS = 4  # a pixel further than this from the backdrop shows something else
 PLAIN_BORDER = 0.9  # the share of a typical picture's border that must be backdrop
@@ -25,6 +20,15 @@ MARGIN = 0.03  # of a picture's side, around all that differs from the backdrop
 
 def _centres(count: int, block: float, side: float) -> Tensor:
     return (torch.arange(count) + 0.5) * block / side
+
+
+def _terms(uv: Tensor) -> Tensor:
+    """[..., TERMS]: the products of powers of u and v, by rising degree."""
+    u, v = (2 * uv - 1).unbind(-1)
+    terms = [torch.ones_like(u)]
+    for degree in range(1, 5):
+        terms += [terms[-degree] * v, *(term * u for term in terms[-degree:])]
+    return torch.stack(terms).movedim(0, -1)
 
 
 def _least_squares(terms: Tensor, colors: Tensor, chosen: Tensor) -> Tensor:
@@ -41,15 +45,15 @@ class _Fit(NamedTuple):
     plain_border: Tensor  # [V]: the same for its border
 
 
-def _fit(dataset: "Dataset", slots: Tensor) -> _Fit:
+def _fit(images: PixelStore, slots: Tensor) -> _Fit:
     """Start from each picture's border, then take in whatever agrees with the fit so far."""
     ticks = _centres(SAMPLES, 1, SAMPLES)
     uv = torch.cartesian_prod(ticks, ticks)
-    pixels = dataset.read(slots[:, None], *(uv * dataset.sizes[slots, None]).long().unbind(-1))
+    pixels = images.read_at(slots[:, None], uv)
     colors, used = pixels.color, True if pixels.used is None else pixels.used
-    terms, border = backdrop_terms(uv), (uv - 0.5).abs().amax(1) > 0.45
+    terms, border = _terms(uv), (uv - 0.5).abs().amax(1) > 0.45
     predicted = colors[:, border].median(1, keepdim=True).values
-    for turn, count in enumerate([QUADRATIC] * 4 + [BACKDROP_TERMS] * 3):
+    for turn, count in enumerate([QUADRATIC] * 4 + [TERMS] * 3):
         miss = (colors - predicted).abs().amax(-1)
         noise = miss[:, border].median(1).values.clamp(min=MIN_NOISE)
         plain = (miss < SIGMAS * noise[:, None]) & used
@@ -58,41 +62,40 @@ def _fit(dataset: "Dataset", slots: Tensor) -> _Fit:
     return _Fit(coefficients, noise, plain.float().mean(1), plain[:, border].float().mean(1))
 
 
-def has_plain_backdrop(dataset: "Dataset") -> bool:
+def has_plain_backdrop(images: PixelStore) -> bool:
     """Whether a typical picture has a smooth border, and something else inside it."""
-    fit = _fit(dataset, dataset.indices.argsort()[:: -(-len(dataset.indices) // VIEWS_AT_ONCE)])
+    fit = _fit(images, images.frames.argsort()[:: -(-len(images.frames) // VIEWS_AT_ONCE)])
     noise, plain_share, plain_border = (float(values.median()) for values in fit[1:])
     return noise < MAX_NOISE and plain_border > PLAIN_BORDER and plain_share < 0.998
 
 
 class Backdrop:
-    """Follows the images that are in a dataset's memory."""
+    """Follows the images in a store, as they take turns."""
 
-    def __init__(self, dataset: "Dataset") -> None:
-        self._dataset: Dataset = weakref.proxy(dataset)  # a cycle would keep its images in memory
-        self._frames = torch.full_like(dataset.indices, -1)
-        self._coefficients = torch.zeros(len(self._frames), BACKDROP_TERMS, 3)
+    def __init__(self, images: PixelStore) -> None:
+        self._images, self._frames = images, torch.full_like(images.frames, -1)
+        self._coefficients = torch.zeros(len(self._frames), TERMS, 3)
         self._noise = torch.zeros(len(self._frames))
 
     def _refit(self) -> None:
-        for slots in (self._frames != self._dataset.indices).nonzero()[:, 0].split(VIEWS_AT_ONCE):
+        for slots in (self._frames != self._images.frames).nonzero()[:, 0].split(VIEWS_AT_ONCE):
             if len(slots):
-                self._coefficients[slots], self._noise[slots], _, _ = _fit(self._dataset, slots)
-        self._frames = self._dataset.indices.clone()
+                self._coefficients[slots], self._noise[slots], _, _ = _fit(self._images, slots)
+        self._frames = self._images.frames.clone()
 
     def color(self, slot: Tensor, uv: Tensor) -> Tensor:
         """[G, n, 3] at the places [G, n, 2] of the images in `slot` [G, 1]."""
         self._refit()
-        return (backdrop_terms(uv) @ self._coefficients[slot[:, 0]]).clamp_(0, 1)
+        return (_terms(uv) @ self._coefficients.to(uv.device)[slot[:, 0]]).clamp_(0, 1)
 
-    def fitted(self) -> tuple[Tensor, Tensor]:
-        """Each slot's coefficients [S, T, 3], and how far [S] a pixel of its backdrop may be from their colour."""
+    def allowed(self, slot: Tensor) -> Tensor:
+        """How far from that colour a pixel of the backdrop may be."""
         self._refit()
-        return self._coefficients, SIGMAS * self._noise
+        return SIGMAS * self._noise.to(slot.device)[slot]
 
     def matte(self, slot: int, block: int) -> np.ndarray:
         """The blocks of an image where the object may be. Parts of the backdrop's colour fill its gaps and edges."""
-        image = self._dataset.image(slot)[..., :3].permute(2, 0, 1).float().div_(255)
+        image = self._images.image(slot)[..., :3].permute(2, 0, 1).float().div_(255)
         means = avg_pool2d(image, block, ceil_mode=True).permute(1, 2, 0)
         v, u = (_centres(count, block, side) for count, side in zip(means.shape, image.shape[1:], strict=False))
         backdrop = self.color(torch.tensor([[slot]]), torch.cartesian_prod(v, u).flip(1)[None]).view_as(means)

@@ -19,7 +19,6 @@ from nerfcli.data.images import Pixels, optional_layers, read_compact
 from nerfcli.data.memory import GIB, card_budget, default_budget
 from nerfcli.data.pixel_store import PixelStore, bytes_per_pixel
 from nerfcli.errors import UserError
-from nerfcli.ops.pixel_structures import Images
 
 log = logging.getLogger("nerfcli")
 
@@ -92,18 +91,19 @@ class Dataset:
         pixel_bytes = bytes_per_pixel(alpha, self.has_ignored, self.has_depth)
         frames, slots, lengths = self._share_out(frames, pixel_bytes, card_budget(device))
         *starts, total = accumulate(lengths, initial=0)
-        self._store = PixelStore(total, alpha, self.has_ignored, self.has_depth)
         self.indices = torch.tensor(frames[:slots])
         self.sizes = torch.tensor([self._size[index] for index in frames[:slots]])
-        self._starts = torch.tensor(starts[:slots])
+        places = torch.tensor(starts[:slots]), self.sizes, self.indices
+        self.store = PixelStore.empty(total, alpha, self.has_ignored, self.has_depth, *places)
+        self._on_card: tuple[int, PixelStore | None] = (-1, None)
 
         threads = max(1, min(torch.get_num_threads(), DECODED_AT_ONCE // max(self._cost.values())))
         self._loaders = ThreadPoolExecutor(threads, "nerfcli-images")
         loading = self._loaders.map(self._load, frames[:slots], starts)
-        self._least_alpha = min(tqdm(loading, "Loading images", slots, leave=False, disable=None, delay=2))
-        self.transparent = self._least_alpha < 128
+        least_alpha = min(tqdm(loading, "Loading images", slots, leave=False, disable=None, delay=2))
+        self.transparent, self.store.has_alpha = least_alpha < 128, least_alpha < 255
         self._require_used_pixels(slots == len(frames))
-        self.backdrop = Backdrop(self) if self._config.backdrop and not self.transparent else None
+        self.backdrop = Backdrop(self.store) if self._config.backdrop and not self.transparent else None
 
         self._waiting = deque(frames[slots:])
         self._loads: deque[_Load] = deque()
@@ -142,11 +142,11 @@ class Dataset:
     def _load(self, index: int, start: int) -> int:
         """Decode a frame into the store, and give its least alpha."""
         layers = read_compact(self._capture, index, self._size[index], self._config)
-        self._store.write(start, layers)
+        self.store.write(start, layers)
         return int(layers.color[..., 3].min()) if layers.color.shape[2] == 4 else 255
 
     def _require_used_pixels(self, all_loaded: bool) -> None:
-        if all_loaded and self._store.ignored is not None and self._store.ignored.all():
+        if all_loaded and self.store.used is not None and not self.store.used.any():
             raise UserError(
                 f"The masks of {self._capture.source} leave out every pixel. Make the parts to train on white."
             )
@@ -158,18 +158,21 @@ class Dataset:
 
     def read(self, slot: Tensor, x: Tensor, y: Tensor) -> Pixels:
         """The pixels in column `x` and row `y` of the images in `slot`. The three broadcast together."""
-        places = y * self.sizes[slot, 0] + x + self._starts[slot]
-        return self._store.read(places, with_alpha=self._least_alpha < 255)
+        return self.store.read(slot, x, y)
 
-    def stored(self) -> Images:
-        """Views of the images in memory, as the ops take them."""
-        table = torch.cat([self._starts[:, None], self.sizes, self.indices[:, None]], 1)
-        return Images(table, *self._store.tensors(), has_alpha=self._least_alpha < 255)
+    def on(self, device: torch.device) -> PixelStore:
+        """The images in memory, where a device can read them. A card gets a copy, which follows their turns."""
+        if device == self.store.color.device:
+            return self.store
+        swaps, copy = self._on_card
+        if copy is None or swaps != self.swaps:
+            copy = self.store.copied_to(device, copy)
+            self._on_card = self.swaps, copy
+        return copy
 
     def image(self, slot: int) -> Tensor:
         """uint8 [H, W, 3], or [H, W, 4] multiplied by its alpha. It is a view, which holds until the next `rotate`."""
-        (width, height), start = self.sizes[slot].tolist(), int(self._starts[slot])
-        return torch.from_numpy(self._store.color[start : start + width * height]).view(height, width, -1)
+        return self.store.image(slot)
 
     @property
     def has_silhouettes(self) -> bool:
@@ -203,13 +206,13 @@ class Dataset:
         """Give a loaded image the oldest slot. Returns the place in the store that is now spare."""
         self.swaps += 1
         try:
-            self._least_alpha = min(self._least_alpha, load.least_alpha.result())
+            self.store.has_alpha |= load.least_alpha.result() < 255
         except UserError as error:  # one bad file must not end a run that is hours old
             log.warning("%s Training goes on without it.", error)
             return load.start
         slot, self._oldest = self._oldest, (self._oldest + 1) % len(self.indices)
         self._waiting.append(int(self.indices[slot]))
-        freed = int(self._starts[slot])
-        self.indices[slot], self._starts[slot] = load.frame, load.start
+        freed = int(self.store.starts[slot])
+        self.indices[slot], self.store.starts[slot] = load.frame, load.start
         self.sizes[slot] = torch.tensor(self._size[load.frame])
         return freed

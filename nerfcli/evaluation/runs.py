@@ -141,6 +141,7 @@ def _differences(runs: list[Run], groups: list[list[Run]]) -> list[dict[str, Any
     }
     settings = [
         {"capture": sources[run], "field": run.header.custom_field, "losses": sorted(run.header.losses)}
+        | {part: run.header.own_parts.get(part) for part in ("pixel_sampler", "ray_sampler", "renderer")}
         | flattened(run.header.config)
         for run in runs
     ]

@@ -58,15 +58,21 @@ class GridField(nn.Module):
         return density, logits[..., :3].to(points.dtype).sigmoid()
 
 
+def is_plain(module: object, kind: type[nn.Module]) -> bool:
+    """Whether a module is of that very class, with no hook or method of its own that a shortcut would bypass."""
+    if type(module) is not kind:
+        return False
+    own = vars(module)
+    hooks = own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]
+    return not (hooks or "forward" in own or "density" in own)
+
+
 def fusable_weights(field: Field) -> FieldWeights | None:
     """The weights for the fused ops, unless those would bypass a user's subclass, part or hook."""
-    if type(field) is not GridField:
+    if not (isinstance(field, GridField) and is_plain(field, GridField) and is_plain(field.encoder, GridEncoder)):
         return None
-    parts = {field: GridField, field.encoder: GridEncoder, field.density_network: MLP, field.color_network: MLP}
-    for part, kind in parts.items():
-        hooked = part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or part._backward_pre_hooks
-        if type(part) is not kind or hooked or "forward" in vars(part) or "density" in vars(part):
-            return None
+    if not (is_plain(field.density_network, MLP) and is_plain(field.color_network, MLP)):
+        return None
     encoder, density, color = field.encoder, field.density_network, field.color_network
     layout = encoder.layout.coarsest(field.active_levels)
     return FieldWeights(layout, encoder.embeddings, density.weights, density.widths, color.weights, color.widths)

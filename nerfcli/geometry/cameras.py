@@ -140,11 +140,6 @@ class Cameras(nn.Module):
         radii = self._reach * Warp(self.distortion, self._optics.terms).factor(self._reach.square())
         return torch.where(self.distortion.any(1), radii, math.inf)
 
-    @property
-    def undistortion(self) -> tuple[Tensor | None, int]:
-        """For a kernel: the radii [N] at which distortion folds back, if there is any, and the steps that undo it."""
-        return self._reach if self._optics.terms else None, self._optics.coarse_steps
-
     def rays(self, index: int | Tensor, uv: Tensor) -> tuple[Tensor, Tensor]:
         """Origins and unit directions [..., 3] of the rays through uv [..., 2].
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 
@@ -29,21 +28,3 @@ class Rays:
     def __getitem__(self, part: slice | Tensor) -> "Rays":
         near, far = (None if limit is None else limit[part] for limit in (self.near, self.far))
         return Rays(self.origins[part], self.directions[part], near, far)
-
-
-def joined(parts: list[Rays]) -> Rays:
-    def limits(name: str, default: float) -> Tensor | None:
-        given = [getattr(part, name) for part in parts]
-        if all(it is None for it in given):
-            return None
-        return torch.cat(
-            [
-                part.origins.new_full((len(part),), default) if it is None else it
-                for part, it in zip(parts, given, strict=True)
-            ]
-        )
-
-    if len(parts) == 1:
-        return parts[0]
-    origins, directions = torch.cat([part.origins for part in parts]), torch.cat([part.directions for part in parts])
-    return Rays(origins, directions, limits("near", 0.0), limits("far", torch.inf))

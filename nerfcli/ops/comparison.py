@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from nerfcli.ops import examples, pixel_examples, reference
+from nerfcli.ops import examples, reference
 from nerfcli.ops.examples import moved
-from nerfcli.ops.protocols import Backend, fusing
+from nerfcli.ops.protocols import Backend
 from nerfcli.ops.staged import StagedBackend
-from nerfcli.ops.structures import AdamSlot, Composite, Marching, PixelLoss, PixelTargets, Scaling, Terms, TermWeights
+from nerfcli.ops.structures import AdamSlot, Marching, Scaling
 
 Op = Callable[..., Any]
 Outputs = Callable[[Op, torch.device], Sequence[Tensor]]
@@ -93,7 +93,6 @@ OUTPUTS: dict[str, Outputs] = {
     "wanted_bricks": _wanted,
     "occupy": lambda op, device: op(*moved(examples.to_occupy(17), device)),
     "adam_step": _stepped,
-    **pixel_examples.OUTPUTS,
 }
 
 
@@ -122,19 +121,6 @@ def encode(op: Op, device: torch.device, input_dim: int, level_dim: int, half: b
         HALF_TOLERANCE if half else TOLERANCE,
     )
     return Agreement(name, compare("encode", op, device, outputs).error, tolerance)
-
-
-def pixel_loss(score: Op, device: torch.device) -> Agreement:
-    """What `score` says of the pixels. The tests of training/objective.py check its other terms."""
-
-    def scored(color: Tensor, opacity: Tensor, targets: PixelTargets) -> PixelLoss:
-        terms = Terms(targets, None, None, opacity.long(), None, TermWeights())
-        return score(Composite(color, opacity, opacity, opacity, opacity, 0, 0), color, terms, 1.0)[1]
-
-    def outputs(op: Op, on: torch.device) -> list[Tensor]:
-        return [it for alpha in (False, True) for it in op(*moved(examples.to_score(201, alpha), on))]
-
-    return compare("pixel_loss", scored, device, outputs)
 
 
 def optimize(op: Op, device: torch.device) -> Agreement:
@@ -170,4 +156,4 @@ def everything(backend: Backend, device: torch.device, level_dim: int) -> list[A
     halves = sorted({False, backend.tuning.half}) if differs("encode") else []
     encoders = [encode(backend.encode, device, 3, level_dim, half) for half in halves]
     stages = [compare(name, getattr(backend, name), device) for name in OUTPUTS if differs(name)]
-    return encoders + stages + ([pixel_loss(backend.score, device)] if fusing(backend) else [])
+    return encoders + stages

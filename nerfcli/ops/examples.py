@@ -13,7 +13,7 @@ from torch import Tensor
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
 from nerfcli.ops.grid_layout import GridLayout, lay_out
-from nerfcli.ops.structures import BRICK, SUPPORT_SIDE, AdamStep, Bricks, Marching, PixelTargets, Samples
+from nerfcli.ops.structures import BRICK, SUPPORT_SIDE, AdamStep, Bricks, Marching, Samples, Terms
 
 ADAM = AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15)
 NUDGE = 2e-3  # of a step or of the gap between marks: far more than rounding moves either
@@ -124,10 +124,9 @@ def to_composite(rays: int = 201) -> tuple[Tensor, Tensor, Samples]:
     return optical_depth, uniform(len(optical_depth), 3, seed=7), samples
 
 
-def to_score(rays: int, transparent: bool) -> tuple[Tensor, Tensor, PixelTargets]:
-    color, photographed, background = (uniform(rays, 3, high=0.5, seed=seed) for seed in range(3))
-    opacity, alpha, weight = (uniform(rays, low=0.01, seed=seed) for seed in range(3, 6))
-    return color, opacity, PixelTargets(photographed, alpha if transparent else None, background, weight)
+def terms(pixels: int, **weights: Any) -> Terms:
+    color, background = (uniform(pixels, 3, high=0.5, seed=seed) for seed in (1, 2))
+    return Terms(color, None, background, uniform(pixels, low=0.01, seed=5), **weights)
 
 
 def to_step(*shape: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

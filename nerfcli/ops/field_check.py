@@ -15,7 +15,7 @@ from nerfcli.ops.examples import uniform
 from nerfcli.ops.grid_layout import lay_out
 from nerfcli.ops.reference.harmonics import spherical_harmonics
 from nerfcli.ops.staged import StagedBackend
-from nerfcli.ops.structures import Composite, FieldWeights, Lesson, Marching, Poses, Terms, TermWeights
+from nerfcli.ops.structures import Composite, FieldWeights, Lesson, Marching, Poses
 
 TOLERANCE = 5e-3
 MARCHING = Marching(1 / 32, contracted=True, stop_transmittance=2e-3, shaded_samples=8, damping_distance=3.0)
@@ -84,10 +84,9 @@ def _through_a_graph(trace: Op, weights: FieldWeights, arguments: tuple[Any, ...
     """The outputs, and the gradients of the parameters and the rays under the colour and distortion terms."""
     rays = Rays(*(_learned(it, it.device) for it in (lesson.rays.origins, lesson.rays.directions)))
     rendered: Composite = trace(weights, rays, *arguments, lesson.jitter)
-    targets = lesson.terms.targets
-    slope = reference.pixel_loss(rendered.color, rendered.opacity, targets).grad_color
-    color = rendered.color - rendered.opacity[:, None] * targets.background
-    ((slope * color).sum() + DISTORTION_WEIGHT * (targets.weight * rendered.distortion).sum()).backward()
+    terms = lesson.terms
+    error = rendered.color - terms.color + (1 - rendered.opacity[:, None]) * terms.background
+    (terms.weight @ (error.square().sum(1) / 2 + terms.distortion_weight * rendered.distortion)).backward()
     learned = weights.table, weights.density_network, weights.color_network, rays.origins, rays.directions
     return [*rendered[:4], *_take_gradients(*learned)]
 
@@ -112,9 +111,10 @@ def check(
         plain, weights = (example_weights(level_dim, density, color, place) for place in ("cpu", device))
         twin = _Twin(plain)
         rays, bricks, jitter = examples.sure_rays(lambda *given: PLAIN.trace(twin, None, *given), MARCHING, False, 150)
-        targets, cameras = examples.to_score(len(rays), transparent=False)[2], torch.arange(len(rays))
-        terms = Terms(targets, None, None, cameras, None, TermWeights(DISTORTION_WEIGHT))
-        lesson = Lesson(rays, jitter, terms, None, torch.ones(()) if half else 1.0, (0, 0))
+        terms = examples.terms(len(rays), huber_knee=9.0, distortion_weight=DISTORTION_WEIGHT)
+        lesson = Lesson(
+            rays, jitter, terms, torch.arange(len(rays)), None, None, torch.ones(()) if half else 1.0, (0, 0)
+        )
         wanted, threshold = uniform(3, 3, 3) < 0.7, torch.tensor(THRESHOLD)
 
         expected = _through_a_graph(

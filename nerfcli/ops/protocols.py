@@ -10,7 +10,6 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.grid_layout import GridLayout
-from nerfcli.ops.pixel_structures import PixelOps
 from nerfcli.ops.structures import (
     AdamSlot,
     AdamStep,
@@ -19,10 +18,8 @@ from nerfcli.ops.structures import (
     FieldWeights,
     Lesson,
     Marching,
-    PixelLoss,
     Samples,
     Scaling,
-    Terms,
 )
 
 
@@ -41,6 +38,7 @@ class Tuning:
     min_batch: int = 1 << 16
     max_batch: int = 1 << 18
     samples_in_a_part: int = 1 << 30  # a larger batch goes through the field in parts, which bounds memory
+    steps_in_a_round: int = 32  # they share the cost of drawing pixels and of learning from the errors
     samples_in_a_round: int = 1 << 30  # few enough to keep Ctrl-C prompt
     samples_in_a_slow_round: int = 1 << 30  # the same for a user's field, whose cost is unknown
     points_at_once: int = 1 << 21
@@ -50,7 +48,7 @@ class Tuning:
     fused_parts: int = 1  # how many parts the fused op takes as one, since it keeps less of each sample
 
 
-class Backend(PixelOps, Protocol):
+class Backend(Protocol):
     """`weights` are those of `field`, if a fused kernel may take its place."""
 
     name: str
@@ -87,17 +85,13 @@ class Backend(PixelOps, Protocol):
 
 
 class FusingBackend(Backend, Protocol):
-    """The twin of these ops is autograd of the terms in training/objective.py. Parameters' `grad` is added to."""
-
-    def score(
-        self, rendered: Composite, directions: Tensor, terms: Terms, scale: Tensor | float
-    ) -> tuple[list[Tensor], PixelLoss]:
-        """The built-in terms' gradients against the rays' colour, opacity, depth and distortion, times `scale`."""
-
     def backpropagate(
         self, weights: FieldWeights, bricks: Bricks, marching: Marching, lesson: Lesson
-    ) -> tuple[Composite, PixelLoss]:
-        """Trace, score and differentiate, with no graph."""
+    ) -> tuple[Composite, Tensor]:
+        """Trace, take the loss and add to each parameter's `grad`, with no graph. Also gives the pixels' errors [R, 3].
+
+        Its twin is the plain step of training/step.py.
+        """
 
 
 def fusing(ops: Backend) -> TypeGuard[FusingBackend]:

@@ -28,7 +28,7 @@ from nerfcli.ops.structures import (
 )
 
 # With this few points at once, the activations stay in cache.
-CPU_THREAD = Tuning(1e6, 1 << 13, 1 << 18, 3 << 14, 1 << 15, 1 << 15, points_at_once=1 << 15, steps_at_once=1 << 22)
+CPU_THREAD = Tuning(1e6, 1 << 13, 1 << 18, 3 << 14, 16, 1 << 15, 1 << 15, points_at_once=1 << 15, steps_at_once=1 << 22)
 MAX_USEFUL_THREADS = 16
 BRICKS_AT_ONCE = 1 << 15
 
@@ -65,10 +65,6 @@ class StagedBackend:
     brick_corners, pack_bricks = staticmethod(reference.brick_corners), staticmethod(reference.pack_bricks)
     wanted_bricks, occupy = staticmethod(reference.wanted_bricks), staticmethod(reference.occupy)
     adam_step = staticmethod(reference.adam_step)
-    draw_pixels = staticmethod(reference.draw_pixels)
-    cast_pixels, cast_probes = staticmethod(reference.cast_pixels), staticmethod(reference.cast_probes)
-    update_errors, update_trust = staticmethod(reference.update_errors), staticmethod(reference.update_trust)
-    update_sky, fill_sky = staticmethod(reference.update_sky), staticmethod(reference.fill_sky)
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

@@ -50,44 +50,22 @@ class Composite(NamedTuple):
     evaluated: int | Tensor  # samples that got a density
 
 
-class PixelTargets(NamedTuple):
+class Terms(NamedTuple):
+    """The loss of a fused step, which training/objective.py specifies. Of its N rays, the first R are pixels'."""
+
     color: Tensor  # [R, 3], premultiplied by alpha
     alpha: Tensor | None  # [R], where the photographs have it
-    background: Tensor  # [R, 3]: random, so that only an opaque surface can explain an opaque pixel
-    weight: Tensor  # [R], summing to about 1; 0 for an ignored pixel
-
-
-class PixelLoss(NamedTuple):
-    squared_error: Tensor  # [R], the mean over the channels
-    grad_color: Tensor  # [R, 3], against the colour at the photograph's exposure
-
-
-class ProbeSpan(NamedTuple):
-    """The rays of a step that serve one term, and the weight of each."""
-
-    first: int = 0
-    end: int = 0
-    weight: float = 0.0
-
-
-class TermWeights(NamedTuple):
-    distortion: float = 0.0
-    depth: float = 0.0
-    free_space: ProbeSpan = ProbeSpan()
-    surface: ProbeSpan = ProbeSpan()
-    clearance: ProbeSpan = ProbeSpan()
-    flatness: ProbeSpan = ProbeSpan()  # three rays to a line
-
-
-class Terms(NamedTuple):
-    """What the built-in terms of training/objective.py need to know. The first R rays of a step are the pixels'."""
-
-    targets: PixelTargets
-    distance: Tensor | None  # [R]; 0 where unknown
-    is_sky: Tensor | None  # bool [R]
-    camera: Tensor  # int64 [R]
-    log_gain: Tensor | None  # [cameras, 3]
-    weights: TermWeights
+    background: Tensor  # [R, 3], behind both the render and the photograph
+    weight: Tensor  # [R]
+    distance: Tensor | None = None  # [R]: the depth that is wanted; 0 where unknown
+    opacity_weight: Tensor | None = None  # [N]: what a unit of each ray's opacity adds to the loss
+    huber_knee: float = 1.0
+    silhouette_weight: float = 0.0
+    distortion_weight: float = 0.0
+    depth_weight: float = 0.0
+    line_rays: int = 0  # the last so many come in threes, which should end on a straight line
+    line_weight: float = 0.0
+    line_knee: float = 1.0
 
 
 class Poses(NamedTuple):
@@ -103,6 +81,8 @@ class Lesson(NamedTuple):
     rays: Rays
     jitter: Tensor
     terms: Terms
+    camera: Tensor  # int64 [R]: of each pixel
+    log_gain: Tensor | None  # [cameras, 3], which exposes the pixels' colours
     poses: Poses | None  # which move the pixels' rays
     scale: Tensor | float  # multiplies every gradient
     expected: tuple[int, int]  # about so many shaded and evaluated samples, for buffers that are sized beforehand

@@ -2,8 +2,14 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import grid_sample
 
-from nerfcli.geometry.sky_map import sky_colors
+
+def sky_places(directions: Tensor) -> Tensor:
+    """Lambert's equal-area map of unit directions [..., 3] to [-1, 1]². Its only seam is straight down."""
+    x, y, z = directions.unbind(-1)
+    shrink = (2 + 2 * z).clamp_(min=1e-6).rsqrt_()
+    return torch.stack([x * shrink, y * shrink]).movedim(0, -1)
 
 
 class Sky(nn.Module):
@@ -17,4 +23,6 @@ class Sky(nn.Module):
 
     def forward(self, directions: Tensor) -> Tensor:
         """Colours [..., 3] along unit directions [..., 3] of the field's space."""
-        return sky_colors(self.colors, directions)
+        places = sky_places(directions).reshape(1, 1, -1, 2)
+        found = grid_sample(self.colors[None].to(places.dtype), places, padding_mode="border", align_corners=False)
+        return found[0, :, 0].T.reshape(directions.shape) / 255

@@ -2,42 +2,44 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from nerfcli.config import TrainConfig
 from nerfcli.data.dataset import GOLDEN, Dataset
 from nerfcli.data.images import Pixels
-from nerfcli.data.resident import Resident
-from nerfcli.ops.backends import backend_for
-from nerfcli.ops.pixel_structures import Draw, Drawn, Needs
-from nerfcli.sampling.trust import Trust
+from nerfcli.data.pixel_store import PixelStore
+from nerfcli.sampling.dice import Dice
+from nerfcli.sampling.trust import Trust, tile_at
 
-MAX_TILES = 1 << 19  # over all images, since every draw reads the whole error map
+MAX_TILES = 1 << 19  # over all images
+TILES_FOR_A_REPORTED_PIXEL = 8  # the chances are found again, from the whole error map, after so many reports
 UNIFORM_SHARE = 0.15  # of the pixels are drawn evenly, so that no tile is forgotten and no weight is huge
-MIN_FRAME_CHANCE = 0.25  # a frame that is doubted is still looked at in this share of the rounds
-FIRST_ERROR = 1e-2
+FIRST_ERROR, ERROR_RANGE = 1e-2, (1e-12, 1e3)
 MEMORY = 4  # a tile's old error counts for this many new pixels
 
 
 @dataclass
 class PixelBatch:
-    """G groups of n pixels. Each group is from one camera."""
+    """G groups of n pixels. Each group is from one camera, whose image must be in memory."""
 
-    camera: Tensor  # [G, 1]: the camera's index in the capture, whichever images are in memory
-    x: Tensor  # [G, n]
-    y: Tensor  # [G, n]
+    camera: Tensor  # [G, 1]: the camera's index in the capture
     uv: Tensor  # [G, n, 2]: the pixel's centre, from 0 to 1 across the picture
-    pixels: Pixels  # what the photograph has there
     weight: Tensor  # [G, n]: makes the batch's mean an unbiased estimate of the mean over all pixels
-    tile: Tensor  # [G, n]: its place in the error map
+    images: PixelStore
 
+    @cached_property
+    def slot(self) -> Tensor:
+        """[G, 1]: where each camera's image is in memory."""
+        frames, slots = self.images.frames.sort()
+        return slots[torch.searchsorted(frames, self.camera.contiguous())]
 
-def _dealing(batches: int) -> int:
-    """A stride that reaches every batch, and puts neighbouring marks in batches that are far apart."""
-    return min(
-        (it for it in range(1, batches + 1) if math.gcd(it, batches) == 1), key=lambda it: abs(it - GOLDEN * batches)
-    )
+    @cached_property
+    def pixels(self) -> Pixels:
+        """What the photographs have there. It is read on first use, so a sampler may move its pixels until then."""
+        return self.images.read_at(self.slot, self.uv)
 
 
 class PixelSampler:
@@ -48,54 +50,83 @@ class PixelSampler:
         dataset: Dataset,
         generator: torch.Generator | None = None,
         device: torch.device | str = "cpu",
-        backend: str = "auto",
+        config: TrainConfig | None = None,
     ) -> None:
-        self.dataset, self.generator = dataset, generator
-        self.side = min(64, max(8, math.isqrt(MAX_TILES // len(dataset.indices))))
-        self.errors = torch.full((len(dataset.indices), self.side**2), FIRST_ERROR, dtype=torch.float32, device=device)
-        self.resident, self.ops = Resident(dataset, self.errors.device), backend_for(self.errors, backend)
-        self.trust: Trust | None = None  # with it, what is doubted is drawn less, and counts for less
-
-    def focus_on_silhouettes(self) -> None:
-        """Expect no error where the photographs are transparent, until some is reported."""
-        centres = (torch.arange(self.side) + 0.5) / self.side
-        width, height = self.dataset.sizes[:, :, None].unbind(1)
-        x, y = (centres.repeat(self.side) * width).long(), (centres.repeat_interleave(self.side) * height).long()
-        alpha = self.dataset.read(torch.arange(len(x))[:, None], x, y).alpha
-        if alpha is not None:
+        self.dataset, self.dice, self.config = dataset, Dice(generator, device), config or TrainConfig()
+        slots = len(dataset.indices)
+        self.side = max(1, min(64, max(8, math.isqrt(MAX_TILES // slots)), int(dataset.sizes.min()) // 2))
+        self.errors = torch.full((slots, self.side**2), FIRST_ERROR, dtype=torch.float32, device=device)
+        self.trust = Trust(slots, self.errors.device) if self.config.robust else None
+        self._frames, self._sums = dataset.indices.clone(), self.errors.new_zeros(2, self.errors.numel())
+        ticks = torch.arange(self.side, dtype=torch.float32)
+        corners = torch.cartesian_prod(ticks, ticks).flip(1) / self.side
+        self._corners = corners.T.contiguous().to(device)
+        if self.config.error_sampling and dataset.transparent:  # no error is expected where nothing is
+            alpha = dataset.store.read_at(torch.arange(slots)[:, None], corners + 0.5 / self.side).alpha
+            assert alpha is not None
             near = torch.nn.functional.max_pool2d(alpha.view(-1, self.side, self.side), 3, 1, 1) > 0
             self.errors *= near.flatten(1).clamp(min=1e-6).to(self.errors)
+        self._tiles = torch.arange(self.side**2, device=device).repeat(slots, 2)
+        self._find_chances()
 
-    def seed(self) -> int:
-        """For an op's random numbers."""
-        return int(torch.randint(1 << 31, (), generator=self.generator, device="cpu"))
+    def _find_chances(self) -> None:
+        """A tile is needed as the root of its error times its trust. The weights undo that, but keep the trust."""
+        self._reported, (total, count) = 0, self._sums.view(2, *self.errors.shape)
+        self.errors.mul_(MEMORY).add_(total).div_(count.add_(MEMORY)).nan_to_num_(ERROR_RANGE[1]).clamp_(*ERROR_RANGE)
+        self._sums.zero_()
+        need = (self.errors * self.trust.at(self._corners.T + 0.5 / self.side) if self.trust else self.errors).sqrt()
+        # Each image's tiles once, and then each as often as it is needed: systematic resampling (Kitagawa 1996).
+        slots, tiles = need.shape
+        running = need.cumsum_(1)
+        ends = running.mul(tiles / running[:, -1:]).add_(self.dice.uniform(slots, 1)).long().clamp_(max=tiles)
+        ends[:, -1] = tiles
+        steps = ends.new_zeros(slots, tiles + 1).scatter_add_(1, ends, ends.new_ones(()).expand_as(ends))
+        self._tiles[:, tiles:] = steps[:, :-1].cumsum(1)
+        copies = ends.diff(prepend=ends.new_zeros(slots, 1))
+        self._weights = copies.float().mul_(1 - UNIFORM_SHARE).add_(UNIFORM_SHARE).reciprocal_()
 
-    def draw_places(self, count: int, batches: int = 1) -> Drawn:
-        """As `draw`, but the result stays on the device, and no pixel is read."""
-        if swapped := self.resident.refresh():
-            slots = torch.tensor(swapped, device=self.errors.device)
+    def _forget_departed(self) -> None:
+        """Images take turns in memory if they do not all fit."""
+        if len(slots := (self._frames != self.dataset.indices).nonzero()[:, 0]):
+            self._frames, slots = self.dataset.indices.clone(), slots.to(self.errors.device)
+            self._sums.view(2, *self.errors.shape)[:, slots] = 0
             self.errors[slots] = self.errors.mean()
             if self.trust:
                 self.trust.forget(slots)
-        groups = max(1, min(count, len(self.errors)))
-        each, uniform_ratio = max(1, round(count / groups)), UNIFORM_SHARE / (1 - UNIFORM_SHARE)
-        patches, frames = (self.trust.state.patches, self.trust.state.frames) if self.trust else (None, None)
-        draw = Draw(batches, groups, each, _dealing(batches), uniform_ratio, self.seed())
-        return self.ops.draw_pixels(self.resident.images, Needs(self.errors, patches, frames, MIN_FRAME_CHANCE), draw)
+            self._find_chances()
 
     def draw(self, count: int, batches: int = 1) -> PixelBatch:
         """About `count` pixels for each of several batches, which follow one another along the groups."""
-        slot, camera, uv, tile, weight = (it.cpu() for it in self.draw_places(count, batches))
-        x, y = (uv * self.dataset.sizes[slot, None]).long().movedim(-1, 0).contiguous()
-        return PixelBatch(camera[:, None], x, y, uv, self.dataset.read(slot[:, None], x, y), weight, tile)
+        self._forget_departed()
+        images, (slots, tiles) = self.dataset.on(device := self.errors.device), self.errors.shape
+        groups = max(1, min(count, slots))
+        each = max(1, round(count / groups))
+        first = int(torch.randint(slots, (), generator=self.dice.generator))
+        slot = (torch.arange(first, first + groups * slots, slots, device=device) // groups).repeat(batches)[:, None]
+        # Evenly spaced marks along an image's tiles, which each batch shifts to between those of the earlier ones.
+        shift = (self.dice.uniform(groups) + GOLDEN * torch.arange(batches, device=device)[:, None]).frac_().view(-1, 1)
+        marks = (torch.arange(each, device=device) + shift).mul_(tiles / each)
+        marks = (marks / UNIFORM_SHARE).minimum(marks.sub_(tiles).div_(1 - UNIFORM_SHARE).add_(2 * tiles))
+        tile = self._tiles.take(marks.clamp_(max=2 * tiles - 1).long().add_(slot, alpha=2 * tiles))
+        uv, sizes = self._corners.index_select(1, tile.flatten()).view(2, -1, each), images.sizes.T[:, slot].float()
+        uv.add_(self.dice.uniform(*uv.shape), alpha=1 / self.side).clamp_(max=1 - 1e-6)
+        uv = uv.mul_(sizes).floor_().add_(0.5).div_(sizes).movedim(0, -1)  # u and v stay apart, which torch does faster
+        weight = self._weights.take(tile.add_(slot, alpha=tiles))
+        if self.trust:
+            weight *= self.trust.weight(slot, uv)
+        return PixelBatch(images.frames[slot], uv, weight, images)
 
-    def report_places(self, drawn: Drawn, squared_error: Tensor, weight: Tensor) -> None:
-        """As `report`. A pixel of no `weight` [G, n] is an ignored one, and has no error."""
-        self.ops.update_errors(self.errors, drawn, squared_error, weight, MEMORY)
-
-    def report(self, batch: PixelBatch, squared_error: Tensor) -> None:
-        """Take note of the error [G, n] at a batch's pixels."""
-        parts = batch.tile[:, 0] // self.side**2, batch.camera[:, 0], batch.uv, batch.tile, batch.weight
-        drawn = Drawn._make(it.to(self.errors.device) for it in parts)
-        errors = squared_error.detach().to(self.errors).reshape(drawn.tile.shape)
-        self.report_places(drawn, errors, torch.ones_like(errors))
+    def report(self, batch: PixelBatch, error: Tensor) -> None:
+        """Take note of the render less the photograph [G, n, 3] at a batch's pixels. Ignored pixels have no error."""
+        used = batch.pixels.used
+        error = error.detach().view(*batch.uv.shape[:2], 3)
+        error = error if used is None else error * used[..., None]
+        if self.trust:
+            self.trust.report(batch.slot, batch.uv, error, used)
+        if self.config.error_sampling:
+            tile, (red, green, blue) = tile_at(batch.slot, batch.uv, self.side).flatten(), error.view(-1, 3).unbind(1)
+            self._sums[0].index_add_(0, tile, (red * red).addcmul_(green, green).addcmul_(blue, blue), alpha=1 / 3)
+            self._sums[1].index_add_(0, tile, red.new_ones(()).expand_as(red))
+        self._reported += batch.weight.numel()
+        if self._reported * TILES_FOR_A_REPORTED_PIXEL >= self.errors.numel():
+            self._find_chances()

@@ -8,6 +8,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from nerfcli.data.capture import Capture
 from nerfcli.geometry.cameras import Cameras
@@ -54,16 +55,19 @@ class Corrections(nn.Module):
         self.move = nn.Parameter(torch.zeros(cameras, 3))
 
     def exposed(self, color: Tensor, camera: Tensor) -> Tensor:
-        """Colours [G x n, 3] as the groups' cameras [G] would record them, highlights clipped."""
-        color = (color.view(len(camera), -1, 3) * self.log_gain[camera, None].exp()).flatten(0, 1)
+        """Colours [R, 3] as their cameras [R] would record them, highlights clipped."""
+        color = color * self.log_gain.exp().index_select(0, camera)
         # Not clamp(), whose zero gradient would leave a colour that is wrongly too bright where it is.
         return color - (color.detach() - 1).relu_()
 
     def moved(self, rays: Rays, camera: Tensor) -> Rays:
-        """To first order, since `settle` keeps the pending corrections tiny."""
-        origins, directions = rays.origins.view(len(camera), -1, 3), rays.directions.view(len(camera), -1, 3)
-        directions = directions + directions @ cross_matrices(self.turn[camera]).mT
-        return Rays((origins + self.move[camera, None]).flatten(0, 1), directions.flatten(0, 1))
+        """Move the first rays with their cameras [R]. First order is enough: `settle` keeps what is pending tiny."""
+        turn, move = (
+            pad(it.index_select(0, camera), (0, 0, 0, len(rays) - len(camera))) for it in (self.turn, self.move)
+        )
+        return Rays(
+            rays.origins + move, rays.directions + torch.linalg.cross(turn, rays.directions), rays.near, rays.far
+        )
 
     @torch.no_grad()
     def settle(self, cameras: Cameras, poses_changed: bool) -> None:

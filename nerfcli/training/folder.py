@@ -81,7 +81,7 @@ class RunFolder:
 
     def write_config(self, pipeline: Pipeline) -> None:
         """The user's own parts are named in comments, so that two runs' files differ but no file names code to run."""
-        own = {"field": field_name(pipeline), "losses": pipeline.loss_names}
+        own = {"field": field_name(pipeline), "losses": pipeline.loss_names} | pipeline.part_names
         notes = "".join(f"{OWN_PART_NOTE} {part}: {json.dumps(names)}\n" for part, names in own.items() if names)
         with replacing(self.config) as partial:
             partial.write_text(notes + to_yaml(pipeline.config), encoding="utf-8")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from nerfcli.errors import UserError
@@ -11,6 +12,8 @@ from nerfcli.ops.structures import AdamSlot, AdamStep, Scaling
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.96
 EPSILON = 1e-15  # a table's gradients are tiny, and must not vanish beside it
+FIRST_SCALE, MIN_SCALE, MAX_SCALE = 2.0**16, 1.0, 2.0**24
+STEPS_BEFORE_DOUBLING = 500
 
 
 @dataclass
@@ -50,17 +53,24 @@ class SparseAdam:
         number: int,
         rate_factor: float,
         scaling: Scaling | None = None,
-        safe: Tensor | None = None,
         shrink: float = 0.0,
+        tables_overflow: bool = True,
     ) -> None:
-        """`number` counts from 1. The gradient of the parameter `safe` need not be searched for an overflow.
+        """`number` counts from 1. Without `tables_overflow`, any overflow is known to show in another gradient.
 
         Each parameter that `shrinks` loses that share of itself: decoupled weight decay (Loshchilov and Hutter 2019).
         """
         rate, square_scale = rate_factor / (1 - MEAN_DECAY**number), 1 / (1 - SQUARE_DECAY**number)
         slots = [
             AdamSlot(
-                it.parameter.detach(), grad, it.mean, it.square, it.rate, it.half, it.parameter is not safe, it.shrinks
+                it.parameter.detach(),
+                grad,
+                it.mean,
+                it.square,
+                it.rate,
+                it.half,
+                tables_overflow or not it.shrinks,
+                it.shrinks,
             )
             for it, grad in zip(self.slots.values(), self.gradients(), strict=True)
         ]
@@ -78,3 +88,25 @@ class SparseAdam:
             if name not in tensors or tensors[name].shape != moment.shape:
                 raise UserError(f"The checkpoint has no optimiser state that fits {name}, so it cannot be resumed.")
             moment.copy_(tensors[name])
+
+
+class LossScale:
+    """Keeps gradients within half precision's range, if `enabled`. It stays on the device, so nothing is read back."""
+
+    def __init__(self, device: torch.device, enabled: bool) -> None:
+        self.enabled = enabled
+        self.scale = torch.full((), FIRST_SCALE, device=device)
+        self._steps = 0
+
+    def factor(self, parts: int) -> Tensor | float:
+        """On the gradients of one of so many parts of a batch."""
+        if not self.enabled:
+            return 1 / parts
+        return self.scale if parts == 1 else self.scale / parts
+
+    def next_step(self) -> Scaling | None:
+        """For the optimiser, which comes after the sum over the ranks, so that all of them skip the same steps."""
+        if not self.enabled:
+            return None
+        self._steps += 1
+        return Scaling(self.scale, 2.0 if self._steps % STEPS_BEFORE_DOUBLING == 0 else 1.0, MIN_SCALE, MAX_SCALE)

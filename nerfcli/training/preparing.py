@@ -4,6 +4,7 @@ import logging
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -16,12 +17,15 @@ from nerfcli.data.dataset import Dataset, default_downscale
 from nerfcli.data.memory import GIB, default_budget
 from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
-from nerfcli.fields.own import OwnField
+from nerfcli.fields.own import OwnField, name_of
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.ops.backends import Choice
 from nerfcli.pipeline import Catalog, Pipeline
 from nerfcli.poses import estimate_poses, needs_poses
 from nerfcli.poses.report import earlier_warnings
+from nerfcli.rendering.renderer import VolumeRenderer
+from nerfcli.sampling.pixels import PixelSampler
+from nerfcli.sampling.rays import RaySampler
 from nerfcli.scene import carve_support, describe_scene, fit_scene
 from nerfcli.scene.matching import Matches, match_corners
 from nerfcli.training import plan
@@ -32,6 +36,30 @@ from nerfcli.training.resuming import require_same_capture
 from nerfcli.training.trainer import Trainer
 
 log = logging.getLogger("nerfcli")
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The classes that training builds."""
+
+    pixel_sampler: type[PixelSampler] = PixelSampler
+    ray_sampler: type[RaySampler] = RaySampler
+    renderer: type[VolumeRenderer] = VolumeRenderer
+
+    def __post_init__(self) -> None:
+        for part, kind in vars(self).items():
+            if not isinstance(kind, type):
+                standard = getattr(Parts, part).__name__
+                raise UserError(f"{part} must be a class, such as a subclass of {standard}, since training builds it.")
+
+    @property
+    def own_names(self) -> dict[str, str]:
+        return {part: name_of(kind) for part, kind in vars(self).items() if kind is not getattr(Parts, part)}
+
+    @property
+    def drawing(self) -> dict[str, Any]:
+        """Those that a pipeline keeps."""
+        return {"ray_sampler": self.ray_sampler, "renderer": self.renderer}
 
 
 @dataclass(frozen=True)
@@ -46,6 +74,7 @@ class Job:
     resume: bool
     ranks: Ranks
     objective: Objective
+    parts: Parts
 
 
 @dataclass(frozen=True)
@@ -151,7 +180,7 @@ def _catalog(capture: Capture) -> Catalog:
 
 
 def _saved_pipeline(job: Job, config: Config, capture: Capture) -> Pipeline:
-    pipeline = checkpoint.load(job.folder.checkpoint, job.field, job.choice.device, job.backend)
+    pipeline = checkpoint.load(job.folder.checkpoint, job.field, job.choice.device, job.backend, **job.parts.drawing)
     require_same_capture(pipeline, capture)
     pipeline.config, pipeline.catalog = config, _catalog(capture)
     return pipeline
@@ -162,8 +191,8 @@ def _with_scene(config: Config, capture: Capture, dataset: Dataset) -> Config:
     has_sky = config.render.background is None if config.render.sky_resolution is None else config.render.sky_resolution
     guessing = config.data.backdrop is None and has_sky and not dataset.transparent  # the sky draws the backdrop
     guessing = guessing and config.scene.kind in (None, "object")
-    if guessing and has_plain_backdrop(dataset):
-        dataset.backdrop = Backdrop(dataset)
+    if guessing and has_plain_backdrop(dataset.store):
+        dataset.backdrop = Backdrop(dataset.store)
     scene = fit_scene(capture, dataset, config.scene)
     if guessing and scene.kind != "object":
         dataset.backdrop = None
@@ -183,7 +212,7 @@ def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset) 
 
 def _assembled(job: Job, config: Config, capture: Capture, catalog: Catalog) -> Pipeline:
     cameras = SceneFrame(config.scene).cameras_to_field(capture.cameras)
-    return Pipeline(config, cameras, catalog, field=job.field, backend=job.backend).to(job.choice.device)
+    return Pipeline(config, cameras, catalog, job.field, job.backend, **job.parts.drawing).to(job.choice.device)
 
 
 def _trainer(
@@ -195,8 +224,10 @@ def _trainer(
     training: checkpoint.TrainingState | None,
     spent_seconds: float,
 ) -> Trainer:
-    pipeline.loss_names = tuple(job.objective.own)
-    trainer = Trainer(pipeline.train(), capture, dataset, matches, job.ranks, spent_seconds, job.objective)
+    pipeline.loss_names, pipeline.part_names = tuple(job.objective.own), job.parts.own_names
+    trainer = Trainer(
+        pipeline.train(), capture, dataset, matches, job.ranks, spent_seconds, job.objective, job.parts.pixel_sampler
+    )
     if training:
         trainer.restore(training)
     return trainer

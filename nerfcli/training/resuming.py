@@ -47,14 +47,23 @@ def is_done(header: Header, config: Config) -> bool:
     return header.finished and (same_budget or spent)
 
 
-def require_same_parts(header: Header, field: OwnField, losses: tuple[str, ...], done: bool) -> None:
-    """The user's own field and losses must have the run's names. A run that is done needs neither."""
+def require_same_parts(
+    header: Header, field: OwnField, losses: tuple[str, ...], parts: dict[str, str], done: bool
+) -> None:
+    """The user's own field, losses and parts must have the run's names. A run that is done needs none."""
     if set(losses) != set(header.losses) and (losses or not done):
         own, given = (f"{', '.join(names) or 'none':.200}" for names in (header.losses, losses))
         raise UserError(
             f"Cannot resume with other losses: the run's own are {own}, but those given are {given}. "
             "Resume it with the same ones, by nerfcli.train(..., resume=True, losses=...), or choose another --out."
         )
+    for part in sorted(parts.keys() | (set() if done else header.own_parts.keys())):
+        own, given = (class_of(names.get(part, "the standard one")) for names in (header.own_parts, parts))
+        if own != given:
+            raise UserError(
+                f"Cannot resume with another {part:.20}: the run has {own:.80}, but {given} was given. "
+                "Give nerfcli.train the run's own, or choose another --out."
+            )
     trained = header.custom_field or "GridField"
     if isinstance(field, nn.Module | type) and class_of(name_of(field)) != class_of(trained):
         raise UserError(

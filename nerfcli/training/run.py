@@ -22,12 +22,15 @@ from nerfcli.files import clear_partials
 from nerfcli.inspection.suspects import Findings
 from nerfcli.ops.backends import choose
 from nerfcli.pipeline import Pipeline
+from nerfcli.rendering.renderer import VolumeRenderer
+from nerfcli.sampling.pixels import PixelSampler
+from nerfcli.sampling.rays import RaySampler
 from nerfcli.training import preparing
 from nerfcli.training.corrections import correction_sizes
 from nerfcli.training.diagnosis import diagnose
 from nerfcli.training.folder import RunFolder, default_folder
 from nerfcli.training.objective import Loss, Objective
-from nerfcli.training.preparing import Job
+from nerfcli.training.preparing import Job, Parts
 from nerfcli.training.ranks import joined, launched
 from nerfcli.training.resuming import is_done, require_same_parts, resumed_config
 from nerfcli.training.signals import held_signals
@@ -66,7 +69,10 @@ def train(
     backend: str = "auto",
     resume: bool = False,
     on_progress: Watcher | None = None,
-    losses: Mapping[str, Loss] | None = None,
+    losses: Mapping[str, Loss | None] | None = None,
+    pixel_sampler: type[PixelSampler] = PixelSampler,
+    ray_sampler: type[RaySampler] = RaySampler,
+    renderer: type[VolumeRenderer] = VolumeRenderer,
 ) -> Pipeline:
     """Do what `nerfcli train` does, and return the trained pipeline.
 
@@ -74,7 +80,9 @@ def train(
     out: the run's folder. By default runs/<the capture's name>, with a number added if that holds a run already.
     field: a module to train in place of the standard field, or its class.
     on_progress: called with the pipeline and its Progress a few times a second. Its time counts against the budget.
-    losses: further terms of the loss, by name. Each takes the `Step`, and returns a scalar.
+    losses: further terms of the loss, by name. Each takes the `Step`, and returns a scalar. Under a built-in
+        term's name it replaces that term, and None removes it.
+    pixel_sampler, ray_sampler, renderer: classes to build in place of the standard ones, with their arguments.
 
     Ctrl-C and SIGTERM save the run, and then have their usual effect.
     """
@@ -82,7 +90,8 @@ def train(
     if out is None and not resume and folder.holds_a_run():
         taken, folder = folder, folder.next_free()
         log.warning("%s holds a run already, so this one goes to %s.", taken.path, folder.path)
-    job = new_job(Path(data), folder, field, str(device), backend, resume, losses)
+    parts = Parts(pixel_sampler, ray_sampler, renderer)
+    job = new_job(Path(data), folder, field, str(device), backend, resume, losses, parts)
     with ExitStack() as closing:
         watcher = on_progress or closing.enter_context(_progress_bar())
         outcome = run_job(job, changes_in(config), watcher)
@@ -90,7 +99,9 @@ def train(
         signal.raise_signal(outcome.stopped_by)
     if outcome.findings and outcome.findings.suspects:
         log.warning("%s", outcome.findings.advice())
-    return (outcome.pipeline or checkpoint.load(folder.checkpoint, field, job.choice.device, backend)).eval()
+    return (
+        outcome.pipeline or checkpoint.load(folder.checkpoint, field, job.choice.device, backend, **parts.drawing)
+    ).eval()
 
 
 def new_job(
@@ -100,11 +111,12 @@ def new_job(
     device: str,
     backend: str,
     resume: bool,
-    losses: Mapping[str, Loss] | None = None,
+    losses: Mapping[str, Loss | None] | None = None,
+    parts: Parts | None = None,
 ) -> Job:
     ranks = launched()
     choice = choose(device, backend, place=int(os.environ["LOCAL_RANK"]) if ranks.count > 1 else None)
-    return Job(data, folder, field, choice, backend, resume, ranks, Objective(losses))
+    return Job(data, folder, field, choice, backend, resume, ranks, Objective(losses), parts or Parts())
 
 
 def run_job(job: Job, changes: Changes, watcher: Watcher) -> Outcome:
@@ -164,7 +176,7 @@ def _starting_config(job: Job, changes: Changes) -> Config | None:
     header = checkpoint.read_header(folder.checkpoint)
     config = resumed_config(header, changes)
     done = is_done(header, config)
-    require_same_parts(header, job.field, tuple(job.objective.own), done)
+    require_same_parts(header, job.field, tuple(job.objective.own), job.parts.own_names, done)
     return None if done else config
 
 

@@ -1,6 +1,6 @@
 """One step: render a batch, differentiate the objective, and move the weights."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,18 +10,17 @@ from torch import Tensor
 from nerfcli.config import NETWORK_LEARNING_RATE
 from nerfcli.errors import UserError
 from nerfcli.fields.grid_encoder import GridEncoder
-from nerfcli.fields.grid_field import fusable_weights
-from nerfcli.geometry.rays import Rays, joined
+from nerfcli.fields.grid_field import fusable_weights, is_plain
+from nerfcli.geometry.rays import Rays
 from nerfcli.ops.protocols import fusing
-from nerfcli.ops.reference import pixel_loss
-from nerfcli.ops.structures import Composite, FieldWeights, Lesson, Marching, PixelLoss, Poses
+from nerfcli.ops.structures import Composite, Lesson, Marching, Poses
 from nerfcli.pipeline import Pipeline
-from nerfcli.training import schedule
-from nerfcli.training.batches import Batch, Step
+from nerfcli.rendering.renderer import VolumeRenderer
+from nerfcli.training import objective, schedule
+from nerfcli.training.batches import Batch
 from nerfcli.training.corrections import Corrections
-from nerfcli.training.loss_scale import LossScale, backward
-from nerfcli.training.objective import Objective, native_terms
-from nerfcli.training.optimizer import SparseAdam
+from nerfcli.training.objective import Objective, Step
+from nerfcli.training.optimizer import LossScale, SparseAdam
 from nerfcli.training.ranks import Ranks
 
 GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 2e-4
@@ -29,11 +28,22 @@ STEPS_BEFORE_REFINING_POSES = 256  # a field with no surfaces yet would lead the
 
 
 class Outcome(NamedTuple):
-    pixel_loss: PixelLoss
+    """Of one batch."""
+
+    error: Tensor  # [R, 3]: the render less the photograph
     opacity: Tensor  # [R]
     shaded: int | Tensor
     evaluated: int | Tensor
     losses: dict[str, Tensor]
+
+
+class Setting(NamedTuple):
+    """What holds for all the steps of a round."""
+
+    marching: Marching
+    fraction: float  # of the budget
+    parts: int  # batches to a step, whose gradients are averaged
+    expected: tuple[int, int]  # about so many shaded and evaluated samples in a batch
 
 
 class Stepper:
@@ -58,88 +68,89 @@ class Stepper:
             optimizer.add("turn", self.corrections.turn, TURN_RATE)
             optimizer.add("move", self.corrections.move, MOVE_RATE)
 
-    def queued(self) -> AbstractContextManager[None]:
-        """Wrap a round's steps in this. Their kernels can wait, unless the user's code or other ranks take part."""
-        standard = self.pipeline.renderer.is_fused(self.pipeline.field) and not self.objective.own
-        return self.ops.queued() if standard and self.ranks.count == 1 else nullcontext()
+    def steps(self, drawn: Batch, setting: Setting) -> list[Outcome]:
+        """Take a round's steps."""
+        batches, outcomes, fused = drawn.dealt(), [], self.is_standard(drawn)
+        weights = objective.opacity_weights(drawn, self.pipeline.config.train) if fused else None
+        # The fused op's kernels can wait until all are prepared, unless other ranks need the gradients.
+        with torch.enable_grad(), self.ops.queued() if fused and self.ranks.count == 1 else nullcontext():
+            for number, batch in enumerate(batches):
+                if fused:
+                    logged = number >= len(batches) - setting.parts
+                    outcomes.append(self.fused(batch, None if weights is None else weights[number], setting, logged))
+                else:
+                    outcomes.append(self.plain(batch, setting))
+                if (number + 1) % setting.parts == 0:
+                    self._optimize(setting.fraction, fused)
+        return outcomes
 
-    def step(
-        self, parts: list[Batch], marching: Marching, fraction: float, measure: bool, expected: tuple[int, int]
-    ) -> list[Outcome]:
-        """The parts' gradients are averaged. The built-in terms' values are found only if `measure`.
+    def plain(self, batch: Batch, setting: Setting) -> Outcome:
+        """Add a batch's gradients, as the parts and the terms are written."""
+        pipeline, rays = self.pipeline, batch.rays
+        if self._refines_poses:
+            rays = self.corrections.moved(rays, batch.pixels.camera)
+        with pipeline.renderer.autocast(pipeline.field):
+            rendered = pipeline.renderer(pipeline.field, rays, batch.jitter, setting.marching)
+        step = self._seen_by_terms(batch, rays, rendered, setting)
+        losses = objective.values(self.objective.terms(batch, step.train), step)
+        loss = sum(losses.values()) * self.loss_scale.factor(setting.parts)
+        if not (isinstance(loss, Tensor) and loss.requires_grad):
+            raise UserError("No term of the loss depends on the field, so there is nothing to train. Keep or add one.")
+        loss.backward()
+        losses = {name: value.detach() for name, value in losses.items()}
+        return Outcome(step.error.detach(), step.rendered.opacity.detach(), rendered.shaded, rendered.evaluated, losses)
 
-        The standard field with the built-in terms is one op. Anything of the user's goes through autograd.
-        """
-        ops, outcomes, safe = self.ops, [], None
-        if weights := fusable_weights(self.pipeline.field):
-            weights = replace(weights, half_table=self.optimizer.half_copy(weights.table))
-        for batch in parts:
-            lesson = self._lesson(batch, self.loss_scale.factor(len(parts)), expected)
-            if weights and fusing(ops) and not self.objective.own:
-                safe = weights.table
-                traced, errors = ops.backpropagate(weights, self.pipeline.renderer.occupancy.bricks, marching, lesson)
-                losses = self._measured(batch, traced, marching, fraction) if measure else {}
-            else:
-                traced, errors, losses = self._through_autograd(weights, batch, lesson, marching, fraction, measure)
-            outcomes.append(Outcome(errors, traced.opacity.detach()[: batch.pixel_count], *traced[-2:], losses))
+    def is_standard(self, batch: Batch) -> bool:
+        """Whether the field, the renderer and the terms are those that the fused op stands for."""
+        field, renderer = self.pipeline.field, self.pipeline.renderer
+        standard = is_plain(renderer, VolumeRenderer) and self.objective.is_standard(batch, self.pipeline.config.train)
+        return standard and renderer.is_fused(field)
+
+    def fused(self, batch: Batch, opacity_weight: Tensor | None, setting: Setting, logged: bool) -> Outcome:
+        """A shortcut for `plain`, in one op. The terms' values are found only if they are `logged`."""
+        train, corrections, weights = self.pipeline.config.train, self.corrections, fusable_weights(self.pipeline.field)
+        assert weights and fusing(self.ops)
+        lesson = Lesson(
+            *(batch.rays, batch.jitter, objective.fused_terms(batch, opacity_weight, train, self.number)),
+            camera=batch.pixels.camera,
+            log_gain=corrections.log_gain if train.appearance else None,
+            poses=Poses(corrections.turn, corrections.move) if self._refines_poses else None,
+            scale=self.loss_scale.factor(setting.parts),
+            expected=setting.expected,
+        )
+        weights = replace(weights, half_table=self.optimizer.half_copy(weights.table))
+        bricks, losses = self.pipeline.renderer.occupancy.bricks, {}
+        rendered, error = self.ops.backpropagate(weights, bricks, setting.marching, lesson)
+        if logged:
+            self.ops.flush()
+            with torch.no_grad():
+                step = self._seen_by_terms(batch, batch.rays, rendered, setting)
+                losses = objective.values(self.objective.terms(batch, train), step)
+        return Outcome(error, rendered.opacity[: len(error)], rendered.shaded, rendered.evaluated, losses)
+
+    def _optimize(self, fraction: float, fused: bool) -> None:
         for gradient in self.optimizer.gradients():
             self.ranks.sum_(gradient)
         rate = schedule.rate_factor(self.number, fraction)
         shrink = schedule.table_shrink(self.pipeline.config.train.table_decay or 0.0, self.number, fraction)
-        self.optimizer.step(self.number + 1, rate, self.loss_scale.next_step(), safe, shrink)
         self.number += 1
-        return outcomes
+        self.optimizer.step(self.number, rate, self.loss_scale.next_step(), shrink, tables_overflow=not fused)
 
-    def _lesson(self, batch: Batch, scale: Tensor | float, expected: tuple[int, int]) -> Lesson:
-        train, corrections = self.pipeline.config.train, self.corrections
-        terms = native_terms(batch, train, self.number, corrections.log_gain if train.appearance else None)
-        refines = train.refine_poses and self.number >= STEPS_BEFORE_REFINING_POSES
-        poses = Poses(corrections.turn, corrections.move) if refines else None
-        return Lesson(batch.rays, batch.jitter, terms, poses, scale, expected)
+    @property
+    def _refines_poses(self) -> bool:
+        return bool(self.pipeline.config.train.refine_poses) and self.number >= STEPS_BEFORE_REFINING_POSES
 
-    @torch.no_grad()
-    def _measured(self, batch: Batch, traced: Composite, marching: Marching, fraction: float) -> dict[str, Tensor]:
-        self.ops.flush()
-        return self.objective.built_in_values(self._seen_by_terms(batch, batch.rays, traced, marching, fraction))
-
-    def _through_autograd(
-        self,
-        weights: FieldWeights | None,
-        batch: Batch,
-        lesson: Lesson,
-        marching: Marching,
-        fraction: float,
-        measure: bool,
-    ) -> tuple[Composite, PixelLoss, dict[str, Tensor]]:
-        pipeline, ops, rays = self.pipeline, self.ops, batch.rays
-        if lesson.poses:
-            rays = joined([self.corrections.moved(rays[: batch.pixel_count], batch.camera), rays[batch.pixel_count :]])
-        with pipeline.renderer.autocast(pipeline.field):
-            traced = ops.trace(
-                pipeline.field, weights, rays, pipeline.renderer.occupancy.bricks, marching, batch.jitter
-            )
-        step = self._seen_by_terms(batch, rays, traced, marching, fraction)
-        if fusing(ops):
-            grads, errors = ops.score(traced, rays.directions, lesson.terms, lesson.scale)
-            gradients = list(zip(traced[:4], grads, strict=True))
-            with torch.no_grad():
-                values = self.objective.built_in_values(step) if measure else {}
-        else:
-            errors, gradients = pixel_loss(step.color, step.rendered.opacity, lesson.terms.targets), []
-            values = self.objective.built_in_values(step)
-        values |= self.objective.own_values(step)
-        gradients += [(it, torch.ones_like(it) * lesson.scale) for it in values.values() if it.requires_grad]
-        backward(gradients)
-        return traced, errors, {name: value.detach() for name, value in values.items()}
-
-    def _seen_by_terms(self, batch: Batch, rays: Rays, traced: Composite, marching: Marching, fraction: float) -> Step:
-        parts = [rays[: batch.pixel_count], *(rays[part] for part in batch.probes.values())]
-        rendered, *further = _split(traced, [len(part) for part in parts])
-        probes = dict(zip(batch.probes, zip(parts[1:], further, strict=True), strict=True))
-        color = rendered.color
-        if self.pipeline.config.train.appearance:
-            color = self.corrections.exposed(color, batch.camera)
-        return Step(self.pipeline, parts[0], batch.pixels, rendered, self.number, fraction, marching, color, probes)
+    def _seen_by_terms(self, batch: Batch, rays: Rays, rendered: Composite, setting: Setting) -> Step:
+        pixels = batch.pixels
+        rays_of = [rays[: len(pixels.weight)], *(rays[part] for part in batch.further.values())]
+        own, *others = _split(rendered, [len(part) for part in rays_of])
+        further = dict(zip(batch.further, zip(rays_of[1:], others, strict=True), strict=True))
+        color = (
+            self.corrections.exposed(own.color, pixels.camera) if self.pipeline.config.train.appearance else own.color
+        )
+        return Step(
+            self.pipeline, pixels, rays_of[0], own, color, further, self.number, setting.fraction, setting.marching
+        )
 
 
 def _split(traced: Composite, counts: list[int]) -> list[Composite]:

@@ -16,17 +16,19 @@ from nerfcli.errors import NerfError
 from nerfcli.fields.grid_encoder import GridEncoder
 from nerfcli.fields.grid_field import GridField
 from nerfcli.pipeline import Pipeline
+from nerfcli.sampling.dice import Dice
+from nerfcli.sampling.pixels import PixelSampler
 from nerfcli.scene.matching import Matches
 from nerfcli.training import schedule
+from nerfcli.training.background import Background
 from nerfcli.training.batches import Batcher
+from nerfcli.training.further_rays import FurtherRays
 from nerfcli.training.held_out import with_held_out_following
 from nerfcli.training.objective import Objective
-from nerfcli.training.probes import Probes
 from nerfcli.training.pruning import Pruning
 from nerfcli.training.ranks import Ranks
-from nerfcli.training.step import Stepper
+from nerfcli.training.step import Setting, Stepper
 
-MAX_STEPS_IN_A_ROUND = 16
 MIN_RAYS = 64
 
 
@@ -68,6 +70,7 @@ class Trainer:
         ranks: Ranks | None = None,
         spent_seconds: float = 0.0,
         objective: Objective | None = None,
+        pixel_sampler: type[PixelSampler] = PixelSampler,
     ) -> None:
         self.started = time.perf_counter() - spent_seconds
         self.pipeline, self.config, self.dataset, self.ranks = pipeline, pipeline.config, dataset, ranks or Ranks()
@@ -76,7 +79,15 @@ class Trainer:
         trained = torch.tensor(capture.indices("train"))
         self.camera_distance = float(pipeline.cameras.poses[trained, :, 3].norm(dim=-1).median())
         self.stepper = Stepper(pipeline, trained, objective or Objective(), self.ranks)
-        self.batcher = Batcher(pipeline, dataset, Probes(pipeline, capture, matches), self.ranks)
+        self.generator = torch.Generator()
+        dice = Dice(self.generator, pipeline.device)
+        self.batcher = Batcher(
+            pipeline,
+            pixel_sampler(dataset, self.generator, pipeline.device, self.config.train),
+            FurtherRays(pipeline, capture, dataset, matches, dice),
+            Background(pipeline, dataset, dice, self.ranks),
+            dice,
+        )
         self.pruning = Pruning(pipeline)
         pipeline.renderer.threshold.zero_()
 
@@ -110,7 +121,7 @@ class Trainer:
         """Few enough to keep Ctrl-C prompt and the budget exact. The first rounds are short, to find the ray count."""
         tuning, known = self.pipeline.renderer.ops.tuning, isinstance(self.pipeline.field, GridField)
         samples = tuning.samples_in_a_round if known else tuning.samples_in_a_slow_round
-        steps = min(MAX_STEPS_IN_A_ROUND, 1 << min(rounds_done, 8), samples // stage.batch_samples)
+        steps = min(tuning.steps_in_a_round, 1 << min(rounds_done, 8), samples // stage.batch_samples)
         if self.config.max_steps:
             steps = min(steps, self.config.max_steps - self.step)
         if self.config.max_seconds and seconds_per_step:
@@ -188,7 +199,7 @@ class Trainer:
     ) -> tuple[list[Tensor | float], dict[str, Tensor | float]]:
         """The mean squared error; counts of rays, shaded and evaluated samples; the last step's opacity and losses."""
         train, final = self.config.train, self.pipeline.renderer.marching
-        self.batcher.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
+        self.generator.manual_seed(hash((self.config.seed, self.ranks.rank, self.step)) % 2**32)
         self._use_levels(stage.active_levels)
         damping = (train.near_damping or 0) * self.camera_distance
         # Rays that end sooner would press a young field's surfaces to be opaque, and set its shapes wrong.
@@ -199,19 +210,15 @@ class Trainer:
         tuning, fused = self.pipeline.renderer.ops.tuning, self.pipeline.renderer.is_fused(self.pipeline.field)
         at_once = tuning.samples_in_a_part * (tuning.fused_parts if fused else 1)
         parts = math.ceil(stage.batch_samples / self.ranks.count / at_once)
-        drawn, results = self.batcher.draw(math.ceil(rays / parts), steps * parts), []
+        drawn, batch = self.batcher.draw(math.ceil(rays / parts), steps * parts)
         expected = stage.batch_samples // (self.ranks.count * parts), math.ceil(self.evaluated_per_ray * rays / parts)
-        batches = drawn.batches
-        with torch.enable_grad(), self.stepper.queued():
-            for first in range(0, len(batches), parts):
-                last, batch = first + parts == len(batches), batches[first : first + parts]
-                results += self.stepper.step(batch, marching, self._fraction(), measure=last, expected=expected)
-        errors, opacities, shaded, evaluated, values = zip(*results, strict=True)
+        outcomes = self.stepper.steps(batch, Setting(marching, self._fraction(), parts, expected))
+        errors, opacities, shaded, evaluated, values = zip(*outcomes, strict=True)
         if train.appearance or train.refine_poses:
             self.stepper.corrections.settle(self.pipeline.cameras, bool(train.refine_poses))
             self.pipeline.log_gain.copy_(self.stepper.corrections.log_gain.detach())
-        error = self.batcher.learn(drawn, errors, opacities)
+        error = self.batcher.learn(drawn, batch, torch.stack(errors), list(opacities))
         losses = {name: _total([part[name] for part in values[-parts:]]) for name in values[-1]}
         losses = losses if parts == 1 else {name: total / parts for name, total in losses.items()}
         opacity = _total([part.sum() for part in opacities[-parts:]])
-        return [error, drawn.pixel_count, _total(shaded), _total(evaluated), opacity], losses
+        return [error, drawn.weight.numel(), _total(shaded), _total(evaluated), opacity], losses

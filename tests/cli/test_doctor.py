@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nerfcli.errors import NerfError
-from nerfcli.ops import cpu, pixel_examples, reference
+from nerfcli.ops import cpu, reference
 
 
 def test_doctor_reports_the_installation_and_every_op(cli):
@@ -20,10 +20,8 @@ def test_doctor_reports_the_installation_and_every_op(cli):
         "march",
         "wanted_bricks",
         "occupy",
-        "pixel_loss",
         "adam_step",
         "trace",
-        *pixel_examples.OUTPUTS,
     }
 
 

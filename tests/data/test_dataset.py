@@ -66,8 +66,8 @@ def test_downscaling_averages(capture):
 
 
 def test_images_take_one_byte_a_channel_and_no_more_than_the_budget(capture):
-    assert Dataset(capture)._store.color.nbytes == sum(image.size for image in IMAGES)
-    assert Dataset(capture, config=room_for(8))._store.color.nbytes <= 8.5 * 480
+    assert Dataset(capture).store.color.nbytes == sum(image.size for image in IMAGES)
+    assert Dataset(capture, config=room_for(8)).store.color.nbytes <= 8.5 * 480
 
 
 def test_layers_that_only_some_frames_have_are_neutral_in_the_others(tmp_path):
@@ -105,7 +105,8 @@ def test_a_sampled_pixel_names_its_true_camera(capture, wait):
     assert len(dataset.indices) < 8
     for _ in range(20):
         batch = sampler.draw(60, batches=2)
-        for camera, x, y, uv, color in zip(batch.camera, batch.x, batch.y, batch.uv, batch.pixels.color, strict=True):
+        for camera, uv, color in zip(batch.camera, batch.uv, batch.pixels.color, strict=True):
+            x, y = (uv * capture.cameras.sizes[camera]).long().T
             assert int(camera) in shuffled
             np.testing.assert_allclose(color * 255, IMAGES[camera][y.numpy(), x.numpy()], atol=1e-4)
             torch.testing.assert_close(uv * capture.cameras.sizes[camera], torch.stack([x, y], -1) + 0.5)

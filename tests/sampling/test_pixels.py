@@ -19,12 +19,12 @@ def with_a_bright_corner(height, width):
 def learn_that_bright_is_wrong(sampler):
     for _ in range(10):
         batch = sampler.draw(40_000)
-        sampler.report(batch, batch.pixels.color[..., 0])
+        sampler.report(batch, batch.pixels.color)
 
 
 def test_every_batch_draws_equally_from_all_images(tmp_path):
     batch = sampler_of(tmp_path, [noise(9, 12, 3)] * 5).draw(100, batches=3)
-    assert batch.camera.view(3, 5).tolist() == [[0, 1, 2, 3, 4]] * 3 and batch.x.shape == (15, 20)
+    assert batch.camera.view(3, 5).tolist() == [[0, 1, 2, 3, 4]] * 3 and batch.uv.shape == (15, 20, 2)
 
 
 def test_batches_smaller_than_the_capture_take_turns_over_its_images(tmp_path):
@@ -38,8 +38,8 @@ def test_each_pixel_counts_the_same_once_weighted_however_uneven_the_draws(tmp_p
     sampler, count = sampler_of(tmp_path, [with_a_bright_corner(*shape)]), 2_000_000
     learn_that_bright_is_wrong(sampler)
     batch = sampler.draw(count)
-    for place, size in ((batch.y, shape[0]), (batch.x, shape[1])):
-        shares = place.flatten().bincount(batch.weight.flatten().double()) / count
+    for along, size in zip(batch.uv.unbind(-1), shape[::-1], strict=True):
+        shares = (along * size).long().flatten().bincount(batch.weight.flatten().double()) / count
         assert shares.tolist() == pytest.approx([1 / size] * size, rel=0.06)
 
 
@@ -59,7 +59,6 @@ def test_transparent_parts_are_drawn_less_but_never_forgotten(tmp_path):
     image = np.zeros((128, 128, 4), np.uint8)
     image[48:80, 48:80] = 255
     sampler = sampler_of(tmp_path, [image])
-    sampler.focus_on_silhouettes()
     batch = sampler.draw(100_000)
     assert batch.pixels.alpha.mean() > 0.5 and batch.weight.max() < 10
     assert float((batch.pixels.alpha * batch.weight).mean()) == pytest.approx(1 / 16, rel=0.01)
@@ -70,7 +69,7 @@ def test_errors_of_any_size_leave_the_weights_unbiased(tmp_path, error):
     sampler = sampler_of(tmp_path, [noise(64, 64, 3)])
     for _ in range(30):
         batch = sampler.draw(50_000)
-        sampler.report(batch, torch.full_like(batch.weight, error))
+        sampler.report(batch, torch.full_like(batch.pixels.color, error))
     assert float(sampler.draw(50_000).weight.mean()) == pytest.approx(1, rel=0.01)
 
 
@@ -79,3 +78,9 @@ def test_the_generator_alone_decides_the_draws(tmp_path):
     first, again, other = (sampler_of(tmp_path, [noise(40, 40, 3)] * 2, seed).draw(64).uv for seed in (1, 1, 2))
     assert torch.equal(first, again) and not torch.equal(first, other)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_pixels_that_are_moved_before_they_are_read_get_their_own_colours(tmp_path):
+    batch = sampler_of(tmp_path, [with_a_bright_corner(40, 60)]).draw(500)
+    batch.uv *= 0.2
+    assert batch.pixels.color.min() == 1

@@ -1,6 +1,7 @@
 import copy
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,12 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import nerfcli
 from nerfcli.data.synthetic import write_scene
 from nerfcli.ops.examples import uniform
-from nerfcli.ops.structures import Composite
 from nerfcli.training import objective
 from nerfcli.training.step import Stepper
 from tests.ops.cuda.host import on_the_host
 
-STEP = Stepper.step
+FUSED_STEP = Stepper.fused
 
 
 @pytest.fixture(scope="module")
@@ -40,75 +40,84 @@ def last_step(train, changes, **options):
     return steps[-1]
 
 
-def gradients_of_a_step(stepper, *arguments, **options):
-    """Of every parameter, and the step's outcome. Nothing is moved."""
-    stepper, found = copy.copy(stepper), []
-
-    def keep(*_):
-        found.extend(gradient.clone() for gradient in stepper.optimizer.gradients())
-        for gradient in stepper.optimizer.gradients():
-            gradient.zero_()
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stepper.optimizer, "step", keep)
-        (outcome,) = STEP(stepper, *arguments, **options)
-    return [*found, *outcome.pixel_loss], outcome.losses
+def taken_gradients(stepper):
+    found = {name: slot.parameter.grad.clone() for name, slot in stepper.optimizer.slots.items()}
+    for gradient in stepper.optimizer.gradients():
+        gradient.zero_()
+    return found
 
 
-@pytest.mark.parametrize("own", [{}, {"nothing": lambda step: 0 * step.color.sum()}], ids=["one op", "a graph"])
 @pytest.mark.usefixtures("kernels")
-def test_the_kernels_gradients_are_autograds_of_the_terms(train, outdoors, demo_capture, tmp_path, monkeypatch, own):
+def test_the_fused_op_is_the_plain_step_term_by_term(train, outdoors, demo_capture, tmp_path, monkeypatch):
     monkeypatch.setattr(objective.schedule, "distortion_share", lambda _: 1.0)
     monkeypatch.setattr("nerfcli.training.step.STEPS_BEFORE_REFINING_POSES", 0)
-    seen = set()
+    wrong, seen = set(), set()
 
-    def compared(stepper, *arguments, **options):
+    def compared(stepper, batch, _, setting, logged):
         if stepper.number == 2:
-            options["measure"], corrections = True, stepper.corrections
-            corrections.log_gain.detach().copy_(uniform(*corrections.log_gain.shape, low=-1))  # so that some clip
+            stepper.ops.flush()
+            corrections, config = stepper.corrections, stepper.pipeline.config
+            corrections.log_gain.detach().copy_(
+                uniform(*corrections.log_gain.shape, low=-1, high=2)
+            )  # so that some clip
             corrections.turn.detach().copy_(uniform(*corrections.turn.shape, low=-0.01, high=0.01))
             corrections.move.detach().copy_(corrections.turn.flip(0))
             table = stepper.pipeline.field.encoder.embeddings.detach()
             table.copy_(table.half())  # so that its half copy is the same
-            found, values = gradients_of_a_step(stepper, *arguments, **options)
-            with monkeypatch.context() as patch:
-                patch.setattr("nerfcli.training.step.fusing", lambda _: False)
-                expected, expected_values = gradients_of_a_step(stepper, *arguments, **options)
-            for ours, theirs in zip(found, expected, strict=True):
-                assert (ours - theirs).norm() < (1e-2 if stepper.ops.tuning.bfloat16 else 1e-3) * theirs.norm()
-            torch.testing.assert_close(values, expected_values)
-            seen.update(name for name, value in values.items() if value > 0)
-        return STEP(stepper, *arguments, **options)
+            for name, term in stepper.objective.terms(batch, config.train).items():
+                # A term is outweighed by the others unless its weight is raised, so each gets its turn.
+                with monkeypatch.context() as patch:
+                    raise_weight(name, stepper.pipeline, patch)
+                    opacity_weight = objective.opacity_weights(batch, stepper.pipeline.config.train)
+                    ours = FUSED_STEP(stepper, batch, opacity_weight, setting, True), taken_gradients(stepper)
+                    theirs = stepper.plain(batch, setting), taken_gradients(stepper)
+                torch.testing.assert_close(ours[0].losses, theirs[0].losses, rtol=2e-2, atol=1e-7)
+                slack = 1e-2 if stepper.ops.tuning.bfloat16 else 1e-3
+                pairs = [(ours[0].error, theirs[0].error), *zip(ours[1].values(), theirs[1].values(), strict=True)]
+                wrong.update(name for found, wanted in pairs if not (found - wanted).norm() < slack * wanted.norm())
+                seen.update([term] if theirs[0].losses[name] > 0 else [])
+        return FUSED_STEP(stepper, batch, _, setting, logged)
 
-    monkeypatch.setattr(Stepper, "step", compared)
+    monkeypatch.setattr(Stepper, "fused", compared)
     for data in (outdoors, demo_capture):
         changes = {"max_steps": 3, "train.appearance": True, "train.refine_poses": True}
-        train(changes, data=data, out=tmp_path / data.name, losses=own)
-    assert seen == set(objective.BUILT_IN)
+        train(changes, data=data, out=tmp_path / data.name)
+    assert not wrong, (
+        f"The fused op does not compute {sorted(wrong)} as nerfcli/training/objective.py does. If you have edited a "
+        "term, take it out of FUSED there, or make the same edit in fused_terms, opacity_weights or csrc/core/objective.h."
+    )
+    assert seen == objective.FUSED or not objective.FUSED.issuperset(objective.BUILT_IN)
 
 
-@pytest.mark.usefixtures("kernels")
-def test_the_kernel_gives_each_ray_the_gradient_of_every_term(train, outdoors, demo_capture, tmp_path, monkeypatch):
-    monkeypatch.setattr(objective.schedule, "distortion_share", lambda _: 1.0)
-    checked = []
+def raise_weight(name, pipeline, patch):
+    if hasattr(objective, constant := f"{name.upper()}_WEIGHT"):
+        patch.setattr(objective, constant, 2.0)
+    elif name != "color":
+        key = "points_weight" if name == "free_space" else f"{name}_weight"
+        patch.setattr(pipeline, "config", replace(pipeline.config, train=replace(pipeline.config.train, **{key: 2.0})))
 
-    def compared(stepper, parts, marching, fraction, **options):
-        (batch,) = parts
-        count, terms = len(batch.rays), stepper._lesson(batch, 1.0, options["expected"]).terms
-        rows = enumerate([(3,), (), (), ()])
-        leaves = [uniform(count, *row, low=0.05, high=1.2, seed=seed).requires_grad_() for seed, row in rows]
-        traced = Composite(*leaves, leaves[2], 0, 0)
-        values = stepper.objective.built_in_values(stepper._seen_by_terms(batch, batch.rays, traced, marching, 0))
-        expected = torch.autograd.grad(3 * sum(values.values()), leaves, materialize_grads=True)
-        found, _ = stepper.ops.score(traced, batch.rays.directions, terms, 3.0)
-        torch.testing.assert_close(found, list(expected), rtol=1e-3, atol=1e-8)
-        checked.extend(values)
-        return STEP(stepper, parts, marching, fraction, **options)
 
-    monkeypatch.setattr(Stepper, "step", compared)
-    for data in (outdoors, demo_capture):
-        train({"max_steps": 1, "train.appearance": data is outdoors}, data=data, out=tmp_path / data.name)
-    assert set(checked) == set(objective.BUILT_IN)
+def test_a_new_built_in_term_changes_training_with_no_other_change(train, tmp_path, monkeypatch):
+    plain = train({"max_steps": 40}, out=tmp_path / "plain")
+    monkeypatch.setitem(objective.BUILT_IN, faint, lambda batch, config: True)
+    assert train({"max_steps": 40}).render(0).opacity.mean() < 0.7 * plain.render(0).opacity.mean()
+
+
+def test_a_built_in_term_is_replaced_or_removed_by_its_name(train):
+    def red(step):
+        return (step.rendered.color - step.pixels.alpha[:, None] * torch.tensor([1.0, 0, 0])).square().mean()
+
+    reports = []
+    pipeline = train(
+        {"max_steps": 40},
+        losses={"color": red, "distortion": None},
+        on_progress=lambda _, progress: reports.append(progress),
+    )
+    picture = pipeline.render(0)
+    assert set(reports[-1].losses) == {"color", "silhouette"}
+    solid = picture.opacity > 0.3
+    shown = (picture.color[solid] - 1) / picture.opacity[solid, None] + 1
+    assert (shown.mean(0) - torch.tensor([1, 0, 0])).abs().max() < 0.15
 
 
 @pytest.mark.parametrize("backend", ["native", "reference"])
@@ -133,7 +142,8 @@ def test_a_loss_that_adds_nothing_changes_no_weight(train, tmp_path):
     def nothing(step):
         return 0 * step.render(step.rays[:9]).color.sum() + 0 * step.rendered.depth.sum()
 
-    plain, own = train(out=tmp_path / "plain"), train(losses={"nothing": nothing})
+    plain = train(out=tmp_path / "plain", losses={"color": objective.color})  # which goes through autograd too
+    own = train(losses={"nothing": nothing})
     torch.testing.assert_close(own.state_dict(), plain.state_dict(), rtol=0, atol=0)
 
 
@@ -149,7 +159,8 @@ def test_a_step_names_the_camera_place_and_colour_of_each_ray(train, demo_captur
 @pytest.mark.parametrize(
     ("losses", "cause"),
     [
-        ({"color": faint}, "a name other than"),
+        ({"colour": None}, "None to remove one of color"),
+        ({"color": None, "silhouette": None}, "nothing to train"),
         ({"mine": 0.1}, "must be a function"),
         ({"mine": lambda step: step.rendered.opacity}, "'mine' must return a tensor of one number"),
         ({"mine": lambda step: 0.5}, "returned a float"),

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops.cpu import fused, modules, occupancy, queue, stages, step
+from nerfcli.ops.cpu import fused, modules, occupancy, queue, stages
 from nerfcli.ops.cpu.modules import instruction_sets, using
-from nerfcli.ops.cpu.pixels import CpuPixels
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
@@ -17,10 +16,10 @@ from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldW
 __all__ = ["CpuBackend", "instruction_sets", "using"]
 
 
-class CpuBackend(CpuPixels, StagedBackend):
+class CpuBackend(StagedBackend):
     name, fuses = "native", True
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
-    score, backpropagate = staticmethod(step.score), staticmethod(step.backpropagate)
+    backpropagate = staticmethod(fused.backpropagate)
     queued, flush = staticmethod(queue.queued), staticmethod(queue.flush)
     adam_step, half_copy = staticmethod(stages.adam_step), staticmethod(stages.half_copy)
     wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)

@@ -6,15 +6,17 @@ from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.cpu.modules import kernels, threads
+from nerfcli.ops.cpu.queue import launch
 from nerfcli.ops.cpu.stages import Arrays, half_bits, native_grid, native_marching, read, written
 from nerfcli.ops.encoding import SECOND_ORDER
 from nerfcli.ops.memory import table_zeros_like
-from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Marching
+from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching
 
 _spare_tapes: dict[ModuleType, list[Any]] = defaultdict(list)
 
@@ -96,3 +98,41 @@ def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching,
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
         return Composite(*_Trace.apply(call, *inputs))
     return call.forward(recording=False)
+
+
+def backpropagate(
+    weights: FieldWeights, bricks: Bricks, marching: Marching, lesson: Lesson
+) -> tuple[Composite, Tensor]:
+    """The standard field's step, as a few native calls and no graph."""
+    rays, terms, poses, log_gain = lesson.rays, lesson.terms, lesson.poses, lesson.log_gain
+    count, empty = len(rays), rays.origins.new_empty
+    if poses:
+        rays = Rays(empty(count, 3), empty(count, 3), rays.near, rays.far)
+        given = read(lesson.camera, *poses, lesson.rays.origins, lesson.rays.directions)
+        moved, grad_poses = written(rays.origins, rays.directions), written(poses.turn.grad, poses.move.grad)
+    call = Call(weights, rays, bricks, marching, lesson.jitter)
+    module, pool, counts = call.module, call.threads, np.zeros(2, np.int64)
+    # The teacher fills in the colours, for the rays that have samples.
+    rendered = [np.zeros((count, 3), np.float32), *np.empty((4, count), np.float32)]
+    arrays = read(rays.directions, lesson.camera, log_gain, *terms[:6])
+    scoring = module.scoring(*rendered[:4], *arrays, *terms[6:], float(lesson.scale))
+    teacher, error = scoring.teacher(), empty(len(lesson.camera), 3)
+    networks = weights.density_network, weights.color_network
+    gradients = written(
+        call.table_gradient(),
+        *(torch.zeros_like(it) if it.grad is None else it.grad for it in networks),
+        *(empty(count, 3) if poses else None for _ in range(2)),
+    )
+    errors = written(error, None if log_gain is None else log_gain.grad)
+
+    def work() -> None:
+        if poses:
+            module.move_rays(pool, *given, *moved)
+        counts[0], counts[1] = call.trace(recording=True, outputs=(None, *rendered[1:]))
+        call.backward(teacher, gradients)
+        if poses:
+            module.add_pose_gradients(pool, given[0], given[-1], *gradients[3:], *grad_poses)
+        module.pixel_errors(pool, scoring, *errors)
+
+    launch(work)
+    return Composite._make((*map(torch.from_numpy, rendered), *torch.from_numpy(counts).unbind())), error

@@ -7,21 +7,20 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cards
-from nerfcli.ops.cuda import adam, encoder, fused, installation, occupancy, scoring, stages
-from nerfcli.ops.cuda.pixels import CudaPixels
+from nerfcli.ops.cuda import adam, encoder, fused, installation, occupancy, stages
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
 
 
-class CudaBackend(CudaPixels, StagedBackend):
+class CudaBackend(StagedBackend):
     name, fuses = "native", True
     tuning = Tuning(half=True)  # half the bytes to read and write
     encode, march = staticmethod(encoder.encode), staticmethod(stages.march)
     resample, composite = staticmethod(stages.resample), staticmethod(stages.composite)
     brick_corners, pack_bricks = staticmethod(stages.brick_corners), staticmethod(stages.pack_bricks)
     wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
-    score, backpropagate = staticmethod(scoring.score), staticmethod(fused.backpropagate)
+    backpropagate = staticmethod(fused.backpropagate)
     adam_step = staticmethod(adam.adam_step)
 
     def __init__(self, device: torch.device) -> None:

@@ -17,12 +17,11 @@ from nerfcli.ops.comparison import Agreement
 from nerfcli.ops.cuda.encoder import wants_half
 from nerfcli.ops.cuda.launcher import Kernels
 from nerfcli.ops.cuda.library import LIBRARY
-from nerfcli.ops.cuda.scoring import ray_values, scoring
 from nerfcli.ops.cuda.sources import Program
 from nerfcli.ops.cuda.stages import require_course, require_shape
 from nerfcli.ops.encoding import SECOND_ORDER
 from nerfcli.ops.grid_layout import packed_levels
-from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching, PixelLoss
+from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching
 
 # As in csrc/cuda. The sizes of structures are in words of four bytes.
 TEAM, STRIP, GEOMETRY = 4, 8, 16
@@ -67,6 +66,11 @@ def _structure(weights: FieldWeights) -> tuple[object, ...]:
     """`struct FieldWeights`."""
     layout, networks = weights.layout, (weights.density_network, weights.color_network)
     return packed_levels(layout, weights.table.device), len(layout.levels), layout.shift, layout.smooth, *networks
+
+
+def _ray_values(like: Tensor, count: int) -> list[Tensor]:
+    """Room for colour, opacity, depth and distortion."""
+    return [like.new_empty(count, *row) for row in ((3,), (), (), ())]
 
 
 class Call:
@@ -141,7 +145,7 @@ class Call:
         self.resample(counts[EVALUATED])
         self.room = int(self.counts[KEPT])
         self.shade(recording)
-        values, surface = ray_values(self.shades, self.count), self._empty(self.count)
+        values, surface = _ray_values(self.shades, self.count), self._empty(self.count)
         self.launch("blend", self.count, self.shaded, values, surface)
         return Composite._make((*values, surface, self.room, counts[EVALUATED]))
 
@@ -186,7 +190,7 @@ def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching,
 
 
 def _moved(kernels: Kernels, lesson: Lesson) -> Rays:
-    rays, poses, camera = lesson.rays, lesson.poses, lesson.terms.camera
+    rays, poses, camera = lesson.rays, lesson.poses, lesson.camera
     if not poses:
         return rays
     require_shape((len(poses.turn), 3), turn=poses.turn, move=poses.move)
@@ -198,29 +202,43 @@ def _moved(kernels: Kernels, lesson: Lesson) -> Rays:
     return Rays(origins, directions, rays.near, rays.far)
 
 
+def _scoring(directions: Tensor, lesson: Lesson) -> tuple[tuple[object, ...], Tensor]:
+    """`struct Scoring`, and the errors that it will fill. The cameras' numbers are trusted: they have indexed poses."""
+    terms, log_gain, count, pixels = lesson.terms, lesson.log_gain, len(directions), len(lesson.camera)
+    require_shape((pixels, 3), color=terms.color, background=terms.background)
+    require_shape((pixels,), alpha=terms.alpha, weight=terms.weight, distance=terms.distance, camera=lesson.camera)
+    require_shape((count,), opacity_weight=terms.opacity_weight)
+    require_shape((0 if log_gain is None else len(log_gain), 3), log_gain=log_gain)
+    if not 0 <= terms.line_rays <= count - pixels or terms.line_rays % 3:
+        raise ValueError("There must be a ray for each pixel, and those of lines come in threes.")
+    error, given = directions.new_empty(pixels, 3), (count, pixels, directions, lesson.camera, log_gain, *terms)
+    factors = (lesson.scale, 1.0) if isinstance(lesson.scale, Tensor) else (None, lesson.scale)
+    return (given, *factors, error, None if log_gain is None else log_gain.grad), error
+
+
 def backpropagate(
     weights: FieldWeights, bricks: Bricks, marching: Marching, lesson: Lesson
-) -> tuple[Composite, PixelLoss]:
+) -> tuple[Composite, Tensor]:
     """With a loss scale, which is a tensor, it is in half precision."""
     half, (shaded, evaluated) = isinstance(lesson.scale, Tensor), lesson.expected
     call = Call(weights, half, _moved(_kernels(weights, half), lesson), bricks, marching, lesson.jitter)
-    structure, loss = scoring(call.directions, lesson.terms, lesson.scale)
+    structure, error = _scoring(call.directions, lesson)
     # On a card the rays in flight advance together, so too little room could drop them all. With nothing to go by,
     # each is expected to cross the cube. Each ray's last wave may be nearly empty.
     evaluated = evaluated or min(call.count, MAX_TEAMS) * math.ceil(2 / marching.step)
     call.march(max(HEADROOM * max(evaluated, EVALUATED_FOR_EACH_SHADED * shaded) // TEAM, MIN_ROOM) + call.count)
     call.resample(max(HEADROOM * shaded, MIN_ROOM))
     call.shade(recording=True)
-    values, surface = ray_values(call.shades, call.count), call.shades.new_empty(call.count)
+    values, surface = _ray_values(call.shades, call.count), call.shades.new_empty(call.count)
     grad_shades, damping = torch.empty_like(call.shades), marching.damping_distance
     call.launch("blend_and_score", call.count, call.shaded, values, surface, structure, damping, grad_shades)
     grads = [it.grad for it in (weights.table, weights.density_network, weights.color_network)]
     grad_points = call.field_backward(grad_shades, grads, needs_points=lesson.poses is not None)
     if lesson.poses:
-        camera, (turn, move) = lesson.terms.camera, lesson.poses
+        camera, (turn, move) = lesson.camera, lesson.poses
         inputs = call.course, *call.shaded[:2], grad_points, camera, lesson.rays.directions
         call.launch("ray_gradient", len(camera), *inputs, move.grad, turn.grad)
-    return Composite._make((*values, surface, call.counts[SHADED], call.counts[EVALUATED])), loss
+    return Composite._make((*values, surface, call.counts[SHADED], call.counts[EVALUATED])), error
 
 
 def dense_corners(weights: FieldWeights, half: bool, threshold: Tensor, step: float, wanted: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 
 from nerfcli.ops import examples, field_check
 from nerfcli.ops.cuda import fused
-from nerfcli.ops.structures import Lesson, Marching, ProbeSpan, Terms, TermWeights
+from nerfcli.ops.structures import Lesson, Marching
 
 SHAPE = 4, (16, 16, 16), (32, 16, 16)  # that of the tiny config, whose program the other tests build too
 MARCHING = Marching(1 / 64, False, 2e-3, 0)
@@ -22,11 +22,12 @@ def device(request):
     return torch.empty(0, device=request.param).device
 
 
-def lesson_on(device, probes=0):
+def lesson_on(device, line_rays=0):
     rays, bricks, _, offset = examples.to_march(MARCHING, False, 300)
-    pixels, spans = 300 - probes, {"flatness": ProbeSpan(300 - probes, 300, 1.0)} if probes else {}
-    terms = Terms(examples.to_score(pixels, True)[2], None, None, torch.arange(pixels), None, TermWeights(**spans))
-    return examples.moved((bricks, Lesson(rays, torch.stack([offset] * 2, 1), terms, None, 1.0, (0, 0))), device)
+    pixels, jitter = 300 - line_rays, torch.stack([offset] * 2, 1)
+    terms = examples.terms(pixels, line_rays=line_rays, line_weight=1.0)._replace(alpha=examples.uniform(pixels))
+    terms = terms._replace(opacity_weight=torch.zeros(300))
+    return examples.moved((bricks, Lesson(rays, jitter, terms, torch.arange(pixels), None, None, 1.0, (0, 0))), device)
 
 
 def stepped(device, bricks, lesson):
@@ -37,18 +38,18 @@ def stepped(device, bricks, lesson):
 @pytest.mark.parametrize("short_of", ["march", "resample"])
 def test_a_batch_that_overflows_drops_whole_rays_and_learns_nothing_from_them(device, monkeypatch, short_of):
     bricks, lesson = lesson_on(device)
-    whole, whole_loss, _ = stepped(device, bricks, lesson)
+    whole, whole_error, _ = stepped(device, bricks, lesson)
     stage, room = getattr(fused.Call, short_of), int(whole.shaded) // (2 * fused.TEAM if short_of == "march" else 2)
     with monkeypatch.context() as patch:
         patch.setattr(fused.Call, short_of, lambda call, _: stage(call, room))
-        part, loss, gradient = stepped(device, bricks, lesson)
+        part, error, gradient = stepped(device, bricks, lesson)
     dropped = (part.opacity == 0) & (whole.opacity > 0)
     assert 10 < dropped.sum() < (whole.opacity > 0).sum() - 10
-    for found, expected in zip((*part[:5], *loss), (*whole[:5], *whole_loss), strict=True):
+    for found, expected in zip((*part[:5], error), (*whole[:5], whole_error), strict=True):
         assert torch.equal(found[~dropped], expected[~dropped]) and not found[dropped].any()
     # The counts say what was asked for, so that the next round makes room or casts fewer rays.
     assert part.evaluated == whole.evaluated and (part.shaded == whole.shaded or short_of == "march")
-    lesson.terms.targets.weight[dropped] = 0
+    lesson.terms.weight[dropped] = 0
     torch.testing.assert_close(gradient, stepped(device, bricks, lesson)[2])
 
 
@@ -95,7 +96,7 @@ def test_a_ray_stops_within_one_wave_of_where_it_turns_opaque(device):
 
 
 def test_a_step_refuses_each_tensor_that_is_a_row_short(host):
-    arguments, tensors = lesson_on("cpu", probes=30), []
+    arguments, tensors = lesson_on("cpu", line_rays=30), []
     stepped("cpu", *arguments)
     examples.with_each_tensor(arguments, tensors.append)
     for chosen in tensors:

@@ -18,7 +18,7 @@ from nerfcli.data.synthetic import write_scene
 from nerfcli.ops import backends, cuda
 from nerfcli.ops.cuda import fused
 from nerfcli.ops.cuda.library import LIBRARY
-from nerfcli.training import loss_scale, trainer
+from nerfcli.training import optimizer, trainer
 from nerfcli.training.step import Stepper
 
 ROOT = Path(__file__).parents[3]
@@ -63,9 +63,9 @@ def train(request, tmp_path, demo_capture):
     return run
 
 
-def around_each_step(patch, wrapper):
-    step = Stepper.step
-    patch.setattr(Stepper, "step", lambda self, *args, **keys: wrapper(self, lambda: step(self, *args, **keys)))
+def around_each(method, patch, wrapper):
+    step = getattr(Stepper, method)
+    patch.setattr(Stepper, method, lambda self, *args, **keys: wrapper(self, lambda: step(self, *args, **keys)))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -124,20 +124,25 @@ def test_of_users_fields_only_a_grid_fields_mlps_run_in_half_precision(train, mo
         with products:
             return step()
 
-    around_each_step(monkeypatch, watched)
+    around_each("steps", monkeypatch, watched)
     train(TINY | {"max_steps": 2}, field=own(nerfcli.read_config(TINY).field))
     assert products.dtypes == {dtype}
 
 
 def test_a_step_makes_few_launches_and_a_round_waits_for_the_card_once(tiny_config):
-    results = json.loads(run_python("scripts/gpu_counts.py", "--json", "--config", str(tiny_config), "--steps", "257"))
+    options, steps = (
+        ("--config", str(tiny_config), "--steps", "257", "--rounds", "1"),
+        cuda.CudaBackend.tuning.steps_in_a_round,
+    )
+    results = json.loads(run_python("scripts/gpu_counts.py", "--json", *options))
     assert set(results) == {"object", "unbounded", "corrected"}
     for name, counts in results.items():
-        assert 11 < counts["launches"] <= (30 if name == "corrected" else 20)
-        assert (counts["read_backs"], counts["table_passes"]) == (1 / trainer.MAX_STEPS_IN_A_ROUND, 1)
+        assert 11 < counts["launches"] <= {"object": 20, "unbounded": 30, "corrected": 35}[name]
+        counts["in_a_round"]["read_backs"].pop("nonzero", 0)  # the plain lines, in the rounds that stock up on them
+        assert counts["in_a_round"]["read_backs"] == {"_to_copy": 1} and counts["table_passes"] == 1
         assert 0.8 < counts["density_ratio"] <= 1.2
         assert counts["in_a_round"]["launches"]["dense_corners"] == 1
-    assert results["corrected"]["in_a_round"]["launches"]["ray_gradient"] == trainer.MAX_STEPS_IN_A_ROUND
+    assert results["corrected"]["in_a_round"]["launches"]["ray_gradient"] == steps
 
 
 @pytest.mark.gpu
@@ -151,7 +156,7 @@ def test_on_a_card_a_step_never_waits(train, room_capture, monkeypatch):
 
     monkeypatch.setattr("nerfcli.training.step.STEPS_BEFORE_REFINING_POSES", 2)
     train(EVERY_LOSS, room_capture, "cuda")  # so that the kernels and each layout are on the device
-    around_each_step(monkeypatch, strict)
+    around_each("steps", monkeypatch, strict)
     train(EVERY_LOSS, room_capture, "cuda")
 
 
@@ -165,15 +170,15 @@ def test_the_half_copy_follows_the_table_even_when_a_user_changes_it(train, monk
         assert torch.equal(stepper.optimizer.slots["field.encoder.embeddings"].half, table.half())
         return result
 
-    around_each_step(monkeypatch, checked)
+    around_each("steps", monkeypatch, checked)
     train(device=device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("own", [None, Subclass])
 def test_an_overflow_skips_the_whole_step_and_training_goes_on_with_a_smaller_scale(train, monkeypatch, device, own):
-    monkeypatch.setattr(loss_scale, "FIRST_SCALE", 2.0**30)
-    monkeypatch.setattr(loss_scale, "MAX_SCALE", 2.0**30)
+    monkeypatch.setattr(optimizer, "FIRST_SCALE", 2.0**30)
+    monkeypatch.setattr(optimizer, "MAX_SCALE", 2.0**30)
     history = []
 
     def recorded(stepper, step):
@@ -185,7 +190,7 @@ def test_an_overflow_skips_the_whole_step_and_training_goes_on_with_a_smaller_sc
         history.append((changed, float(stepper.loss_scale.scale) / scale))
         return result
 
-    around_each_step(monkeypatch, recorded)
+    around_each("_optimize", monkeypatch, recorded)
     train(TINY | {"max_steps": 20}, device=device, field=own)
     assert history[0] == ({False}, 0.5) and ({True}, 1.0) in history
     assert all(entry in (({False}, 0.5), ({True}, 1.0)) for entry in history)

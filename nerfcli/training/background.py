@@ -1,0 +1,91 @@
+"""What is behind a training pixel. That is noise, so that only an opaque ray explains it, unless it may be sky.
+
+The sky is learned as a running mean of what the photographs show wherever the field lets light through. A plain
+backdrop is a sky too.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from nerfcli.data.dataset import Dataset
+from nerfcli.pipeline import Pipeline
+from nerfcli.rendering.sky import sky_places
+from nerfcli.sampling.dice import Dice
+from nerfcli.sampling.pixels import PixelBatch
+from nerfcli.sampling.trust import tile_at
+from nerfcli.training.ranks import Ranks
+
+OPEN_WEIGHT = 0.2  # of a pixel that may be sky, so that the sky is right before the fog in front of it clears
+COVERED_WEIGHT = 1e-3  # of any pixel, so that a hole in a new view shows a likely colour
+ROUNDS_BETWEEN_UPDATES, MEMORY = 8, 0.8  # what remains of the sums after each
+AROUND = ((0, 0), (2, 0), (-2, 0), (0, 2), (0, -2))  # pixels
+
+
+def looks_like_sky(color: Tensor, directions: Tensor) -> Tensor:
+    red, green, blue = color.unbind(-1)
+    is_blue = (blue > 0.45) & (blue > red + 0.03) & (blue > green - 0.01)
+    is_white = torch.minimum(torch.minimum(red, green), blue) > 0.75
+    return (directions[..., 2] > -0.05) & (is_blue | is_white)
+
+
+def _filled(sums: Tensor) -> Tensor:
+    """The means of sums [1, 4, S, S] of colour and weight, with gaps filled by pull-push (Gortler et al. 1996)."""
+    if sums.shape[-1] == 1:
+        return (sums[:, :3] + 0.5e-9) / (sums[:, 3:] + 1e-9)
+    coarse = avg_pool2d(sums, 2, ceil_mode=True)
+    around = interpolate(torch.cat([_filled(coarse), coarse[:, 3:]], 1), sums.shape[-2:], mode="bilinear")
+    doubt = around[:, 3:].mul_(0.3).add_(1e-9)
+    return sums[:, :3].addcmul(around[:, :3], doubt).div_(doubt + sums[:, 3:])
+
+
+class Background:
+    def __init__(self, pipeline: Pipeline, dataset: Dataset, dice: Dice, ranks: Ranks) -> None:
+        self.pipeline, self.backdrop, self.dice, self.ranks, self._rounds = pipeline, dataset.backdrop, dice, ranks, 0
+        if sky := pipeline.sky:
+            # A resumed run's sky counts as one pixel in each cell. A new one is all one grey, and counts for nothing.
+            learned = bool((sky.colors != sky.colors[0, 0, 0]).any())
+            self._sums = torch.cat([sky.colors / 255, torch.ones_like(sky.colors[:1])]) * learned
+
+    def behind(
+        self, drawn: PixelBatch, origins: Tensor, directions: Tensor
+    ) -> tuple[Tensor, Tensor | None, Tensor, Tensor | None]:
+        """The pixels' colour, alpha, background, and whether they may be sky, given their rays [G, n, 3]."""
+        color, alpha, noise = drawn.pixels.color, drawn.pixels.alpha, self.dice.uniform(*directions.shape)
+        if self.backdrop:
+            middle, alpha = self._least_alpha(drawn)
+            color, is_solid, is_sky = color.addcmul(middle, alpha[..., None] - 1), alpha == 1, alpha == 0
+        elif self.pipeline.sky:
+            middle = (self.pipeline.sky(directions) * self.pipeline.log_gain[drawn.camera].exp()).clamp_(max=1)
+            is_solid = ~(is_sky := looks_like_sky(color, directions))
+        else:
+            return color, alpha, noise, None
+        return color, alpha, middle.addcmul_(noise - 0.5, is_solid[..., None]), is_sky
+
+    def _least_alpha(self, drawn: PixelBatch) -> tuple[Tensor, Tensor]:
+        """The backdrop, and how opaque pixels must be at least: wholly, if they and those around differ from it."""
+        assert self.backdrop
+        slot, images = drawn.slot, drawn.images
+        backdrop, allowed = self.backdrop.color(slot, drawn.uv), self.backdrop.allowed(slot)
+        around = drawn.uv + drawn.uv.new_tensor(AROUND)[:, None, None] / images.sizes[slot]
+        red, green, blue = (images.read_at(slot, around).color - backdrop).abs_().unbind(-1)
+        excess = red.maximum(green).maximum(blue).sub_(allowed)
+        return backdrop, torch.where(excess.amin(0) > 0, 1, excess[0].relu())
+
+    def learn(self, drawn: PixelBatch, directions: Tensor, is_sky: Tensor | None, opacity: list[Tensor]) -> None:
+        """Take note of a round's pixels, given its rays [B, N, 3], which may be sky [B, R], and their opacities."""
+        if not (sky := self.pipeline.sky) or is_sky is None:
+            return
+        shown, side = drawn.pixels, sky.colors.shape[-1]
+        weight = (1 + OPEN_WEIGHT - torch.stack(opacity)).mul_(is_sky).add_(COVERED_WEIGHT).view_as(drawn.weight)
+        weight = weight if shown.used is None else weight * shown.used
+        color = shown.color / self.pipeline.log_gain[drawn.camera].exp()
+        values = torch.cat([color.movedim(-1, 0) * weight, weight[None]]).flatten(1)
+        cell = tile_at(0, sky_places(directions[:, : is_sky.shape[1]]).add_(1).div_(2), side)
+        self._sums.view(4, -1).scatter_add_(1, cell.view(1, -1).expand_as(values), values)
+        self._rounds += 1
+        if self._rounds in (1, 2, 4) or self._rounds % ROUNDS_BETWEEN_UPDATES == 0:
+            total = self._sums.clone()
+            self.ranks.sum_(total)
+            sky.colors.copy_(_filled(total[None])[0].clamp_(0, 1).mul_(255).round_())
+            self._sums *= MEMORY
