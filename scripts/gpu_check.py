@@ -93,10 +93,10 @@ def resume(data: Path, run: Path, device: str, steps: int) -> dict[str, Any]:
 
 def export(run: Path, device: str) -> dict[str, int]:
     """The size of each file that the field's kernels help to make."""
-    from nerfcli.export.mesh import export_mesh
-    from nerfcli.export.meshing.settings import MeshSettings, PointsSettings
-    from nerfcli.export.points import export_points
-    from nerfcli.export.video import VideoSettings, export_video
+    from nerfcli.meshes.export import export_mesh
+    from nerfcli.meshes.points import export_points
+    from nerfcli.meshes.settings import MeshSettings, PointsSettings
+    from nerfcli.videos.export import VideoSettings, export_video
 
     pipeline = nerfcli.load(run, device=device, backend="native")
     files = mesh, points, video, model = [run / it for it in ("mesh.ply", "points.ply", "video.gif", "8.safetensors")]

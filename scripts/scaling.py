@@ -30,7 +30,7 @@ from nerfcli.config import Config
 from nerfcli.ops.cpu import fused
 from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.training import preparing
-from nerfcli.training.folder import RunFolder
+from nerfcli.training.housekeeping.folder import RunFolder
 from nerfcli.training.pruning import PROBES_FOR_EACH_SAMPLE
 from nerfcli.training.run import new_job
 from nerfcli.training.schedule import COARSE_STEPS

@@ -16,7 +16,7 @@ import tyro
 from nerfcli.cli.own_field import import_field
 from nerfcli.config import Vector, unit_direction
 from nerfcli.errors import UserError
-from nerfcli.export.boxes import Corners
+from nerfcli.subject.settings import Corners
 
 if TYPE_CHECKING:
     from nerfcli.fields.own import FieldMaker

@@ -22,7 +22,7 @@ def run(options: Options) -> Result:
     if options.out.suffix.lower() != ".json":
         raise UserError(f"--out is {options.out}, but the name of a pose file must end in .json.")
 
-    from nerfcli.export.cameras import export_cameras
+    from nerfcli.videos.cameras import export_cameras
 
     pipeline = open_run(options)
     export_cameras(pipeline, options.out)

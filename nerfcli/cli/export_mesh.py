@@ -9,7 +9,7 @@ import tyro
 from nerfcli.cli.common import Result, open_run
 from nerfcli.cli.export_points import SurfaceOptions
 from nerfcli.cli.placement import describe_placement
-from nerfcli.export.meshing.settings import MeshSettings
+from nerfcli.meshes.settings import MeshSettings
 
 
 @dataclass(kw_only=True)
@@ -34,7 +34,7 @@ class Options(SurfaceOptions):
 
 def run(options: Options) -> Result:
     settings = MeshSettings(**{key.name: getattr(options, key.name) for key in fields(MeshSettings)})
-    from nerfcli.export.mesh import export_mesh
+    from nerfcli.meshes.export import export_mesh
 
     report = export_mesh(open_run(options), settings)
     lines = [f"Wrote {', '.join(map(str, report.files))}: {report.faces:,} faces, {report.vertices:,} vertices"]

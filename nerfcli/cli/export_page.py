@@ -41,8 +41,8 @@ def run(options: Options) -> Result:
     if settings.length:
         log.warning(f"A page has no unit of length, so --{settings.length.option} will not be used.")
 
-    from nerfcli.splats.page.export import export_page
-    from nerfcli.splats.page.packing import require_browser_count
+    from nerfcli.page.export import export_page
+    from nerfcli.page.packing import require_browser_count
 
     require_browser_count(0 if options.splat else options.count or 0)
     require_writable(out)

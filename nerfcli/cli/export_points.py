@@ -8,7 +8,7 @@ import tyro
 
 from nerfcli.cli.common import JsonOption, Result, RunOptions, open_run
 from nerfcli.cli.placement import PlacementOptions, describe_placement
-from nerfcli.export.meshing.settings import PointsSettings
+from nerfcli.meshes.settings import PointsSettings
 
 
 @dataclass(kw_only=True)
@@ -31,7 +31,7 @@ class Options(SurfaceOptions):
 
 def run(options: Options) -> Result:
     settings = PointsSettings(**{key.name: getattr(options, key.name) for key in fields(PointsSettings)})
-    from nerfcli.export.points import export_points
+    from nerfcli.meshes.points import export_points
 
     report = export_points(open_run(options), settings)
     lines = [f"Wrote {options.out}: {report.points:,} points"]

@@ -34,7 +34,7 @@ class Options(SplatOption, BoxOptions, JsonOption, RunOptions):
 def run(options: Options) -> Result:
     resolution = None if options.resolution is None else parse_resolution(options.resolution)
 
-    from nerfcli.export.video import VideoSettings, export_video
+    from nerfcli.videos.export import VideoSettings, export_video
 
     given = {key.name: getattr(options, key.name) for key in fields(VideoSettings)}
     given["resolution"] = resolution

@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 from nerfcli.cli.common import BoxOptions
-from nerfcli.export.meshing.settings import PlacementSettings, up_axis
+from nerfcli.subject.settings import PlacementSettings, up_axis
 
 LengthOption = Annotated[float | None, tyro.conf.arg(metavar="LENGTH")]
 UNITS = {

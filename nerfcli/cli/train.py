@@ -66,7 +66,7 @@ def run(options: Options) -> Result:
     changes = merged(changes_in(options.config), options.flags)
 
     from nerfcli.inspection.suspects import Findings
-    from nerfcli.training.folder import RunFolder, default_folder
+    from nerfcli.training.housekeeping.folder import RunFolder, default_folder
     from nerfcli.training.run import new_job, run_job
 
     folder = RunFolder(options.out or default_folder(options.capture))

@@ -59,7 +59,7 @@ def _fit(images: PixelStore, slots: Tensor) -> _Fit:
         plain = (miss < SIGMAS * noise[:, None]) & used
         coefficients = _least_squares(terms[:, :count], colors, plain & (border | (turn > 1)))
         predicted = terms[:, :count] @ coefficients
-    return _Fit(coefficients, noise, plain.float().mean(1), plain[:, border].float().mean(1))
+    return _Fit(coefficients, noise, *(plain[:, at].sum(1) / used[:, at].sum(1).clamp(min=1) for at in (slice(None), border)))
 
 
 def has_plain_backdrop(images: PixelStore) -> bool:

@@ -14,9 +14,9 @@ from nerfcli.data.capture import Capture
 from nerfcli.errors import UserError
 from nerfcli.evaluation.scoring import compare
 from nerfcli.evaluation.selection import find_capture, select_views
-from nerfcli.export.meshing.placement import Placed
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Pipeline
+from nerfcli.signals import held_signals
 from nerfcli.splats.fitting.growth import Keeps
 from nerfcli.splats.fitting.loop import Fit
 from nerfcli.splats.fitting.plan import plan_fit
@@ -27,7 +27,7 @@ from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.part import Kept, region
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.splats.settings import SplatSettings
-from nerfcli.training.signals import held_signals
+from nerfcli.subject.placement import Placed
 
 log = logging.getLogger("nerfcli")
 

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from nerfcli.evaluation.selection import View
-from nerfcli.export.meshing.settings import PlacementSettings
-from nerfcli.export.subject import Subject, find_subject
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.fitting.growth import Keeps
+from nerfcli.subject.finding import find_subject
+from nerfcli.subject.outline import Subject
+from nerfcli.subject.settings import PlacementSettings
 
 NOTE = "nerfcli part "  # then the options that chose it, as JSON
 OUTLINE_SIDE = 400  # pixels, at most, of the picture in which its outline is found

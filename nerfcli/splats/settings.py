@@ -6,7 +6,7 @@ from typing import Annotated
 
 from nerfcli import limits
 from nerfcli.config import Between
-from nerfcli.export.meshing.settings import PlacementSettings
+from nerfcli.subject.settings import PlacementSettings
 
 
 @dataclass(frozen=True, kw_only=True)

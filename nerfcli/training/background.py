@@ -14,7 +14,7 @@ from nerfcli.rendering.sky import sky_places
 from nerfcli.sampling.dice import Dice
 from nerfcli.sampling.pixels import PixelBatch
 from nerfcli.sampling.trust import tile_at
-from nerfcli.training.ranks import Ranks
+from nerfcli.training.housekeeping.ranks import Ranks
 
 OPEN_WEIGHT = 0.2  # of a pixel that may be sky, so that the sky is right before the fog in front of it clears
 COVERED_WEIGHT = 1e-3  # of any pixel, so that a hole in a new view shows a likely colour

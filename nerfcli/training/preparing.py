@@ -29,10 +29,10 @@ from nerfcli.sampling.rays import RaySampler
 from nerfcli.scene import carve_support, describe_scene, fit_scene
 from nerfcli.scene.matching import Matches, match_corners
 from nerfcli.training import plan
-from nerfcli.training.folder import RunFolder
+from nerfcli.training.housekeeping.folder import RunFolder
+from nerfcli.training.housekeeping.ranks import Ranks
+from nerfcli.training.housekeeping.resuming import require_same_capture
 from nerfcli.training.objective import Objective
-from nerfcli.training.ranks import Ranks
-from nerfcli.training.resuming import require_same_capture
 from nerfcli.training.trainer import Trainer
 
 log = logging.getLogger("nerfcli")

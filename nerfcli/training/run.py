@@ -25,17 +25,17 @@ from nerfcli.pipeline import Pipeline
 from nerfcli.rendering.renderer import VolumeRenderer
 from nerfcli.sampling.pixels import PixelSampler
 from nerfcli.sampling.rays import RaySampler
+from nerfcli.signals import held_signals
 from nerfcli.training import preparing
 from nerfcli.training.corrections import correction_sizes
-from nerfcli.training.diagnosis import diagnose
-from nerfcli.training.folder import RunFolder, default_folder
+from nerfcli.training.housekeeping.diagnosis import diagnose
+from nerfcli.training.housekeeping.folder import RunFolder, default_folder
+from nerfcli.training.housekeeping.ranks import joined, launched
+from nerfcli.training.housekeeping.resuming import is_done, require_same_parts, resumed_config
+from nerfcli.training.housekeeping.writer import CheckpointWriter
 from nerfcli.training.objective import Loss, Objective
 from nerfcli.training.preparing import Job, Parts
-from nerfcli.training.ranks import joined, launched
-from nerfcli.training.resuming import is_done, require_same_parts, resumed_config
-from nerfcli.training.signals import held_signals
 from nerfcli.training.trainer import Progress, Trainer
-from nerfcli.training.writer import CheckpointWriter
 
 log = logging.getLogger("nerfcli")
 Watcher = Callable[[Pipeline, Progress], None]

@@ -19,9 +19,9 @@ from nerfcli.rendering.renderer import VolumeRenderer
 from nerfcli.training import objective, schedule
 from nerfcli.training.batches import Batch
 from nerfcli.training.corrections import Corrections
+from nerfcli.training.housekeeping.ranks import Ranks
 from nerfcli.training.objective import Objective, Step
 from nerfcli.training.optimizer import LossScale, SparseAdam
-from nerfcli.training.ranks import Ranks
 
 GAIN_RATE, TURN_RATE, MOVE_RATE = 1e-2, 5e-4, 2e-4
 STEPS_BEFORE_REFINING_POSES = 256  # a field with no surfaces yet would lead the cameras astray

@@ -22,11 +22,11 @@ from nerfcli.scene.matching import Matches
 from nerfcli.training import schedule
 from nerfcli.training.background import Background
 from nerfcli.training.batches import Batcher
+from nerfcli.training.corrections import with_held_out_following
 from nerfcli.training.further_rays import FurtherRays
-from nerfcli.training.held_out import with_held_out_following
+from nerfcli.training.housekeeping.ranks import Ranks
 from nerfcli.training.objective import Objective
 from nerfcli.training.pruning import Pruning
-from nerfcli.training.ranks import Ranks
 from nerfcli.training.step import Setting, Stepper
 
 MIN_RAYS = 64

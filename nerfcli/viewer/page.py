@@ -8,7 +8,7 @@ import viser
 
 from nerfcli.errors import UserError
 from nerfcli.evaluation.colors import depth_colors
-from nerfcli.export.pictures import Look, Shown
+from nerfcli.videos.pictures import Look, Shown
 from nerfcli.viewer.cameras_panel import CamerasPanel
 from nerfcli.viewer.crop_panel import CropPanel, typed_corners
 from nerfcli.viewer.link import Link, Menu

@@ -12,13 +12,13 @@ import viser
 from torch import Tensor
 from viser._messages import RunJavascriptMessage
 
-from nerfcli.export.pictures import Look
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Crop
+from nerfcli.page.document import renderer_script
+from nerfcli.page.packing import packed_scene
 from nerfcli.pipeline import Pipeline
-from nerfcli.splats.page.document import renderer_script
-from nerfcli.splats.page.packing import packed_scene
 from nerfcli.splats.pipeline import SplatPipeline
+from nerfcli.videos.pictures import Look
 from nerfcli.viewer.link import Link
 from nerfcli.viewer.stage import Corners, Stage
 from nerfcli.viewer.viewpoint import Sight, Size, shrunk

@@ -16,11 +16,11 @@ import numpy as np
 
 from nerfcli.data.formats.json_text import Keys, read_json
 from nerfcli.errors import NerfError, UserError
-from nerfcli.export.paths.keyframe_file import SECONDS_BETWEEN_KEYFRAMES, read_keyframes, write_keyframes
-from nerfcli.export.paths.path import FPS, CameraPath, pinholes
-from nerfcli.export.paths.values import frames_in
 from nerfcli.files import guarded, require_writable
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.videos.paths.keyframe_file import SECONDS_BETWEEN_KEYFRAMES, read_keyframes, write_keyframes
+from nerfcli.videos.paths.path import FPS, CameraPath, pinholes
+from nerfcli.videos.paths.values import frames_in
 from nerfcli.viewer.stage import Corners, Stage, box_between
 from nerfcli.viewer.text import natural_order, printable
 from nerfcli.viewer.viewpoint import Size, Viewpoint, field_of_view

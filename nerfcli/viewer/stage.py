@@ -3,16 +3,16 @@
 import numpy as np
 import torch
 
-from nerfcli.export.paths.choosing import training_poses, usual_picture
-from nerfcli.export.paths.crop_box import CropBox
-from nerfcli.export.paths.generated import focus, looking, usual_pose
-from nerfcli.export.pictures import Look, Shown
-from nerfcli.export.subject import NoSubjectError, find_subject
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.lenses import PANORAMAS
 from nerfcli.geometry.rays import Crop
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Pipeline
+from nerfcli.subject.finding import NoSubjectError, find_subject
+from nerfcli.videos.paths.choosing import training_poses, usual_picture
+from nerfcli.videos.paths.crop_box import CropBox
+from nerfcli.videos.paths.generated import focus, looking, usual_pose
+from nerfcli.videos.pictures import Look, Shown
 from nerfcli.viewer.viewpoint import Sight, Viewpoint, field_of_view, fitted
 
 WIDEST_VIEW = 110.0  # degrees

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from nerfcli.pipeline import Pipeline
-from nerfcli.training.signals import held_signals
+from nerfcli.signals import held_signals
 from nerfcli.viewer.page import Page
 from nerfcli.viewer.screen import layer_script
 from nerfcli.viewer.server import Server

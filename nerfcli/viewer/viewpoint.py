@@ -12,8 +12,8 @@ import viser
 from scipy.spatial.transform import Rotation
 from viser import _messages as messages
 
-from nerfcli.export.paths.path import pinholes
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.videos.paths.path import pinholes
 from nerfcli.viewer.link import Link
 
 LONGEST_SIDE = 1920

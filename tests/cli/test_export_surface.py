@@ -5,7 +5,7 @@ import pytest
 import trimesh
 
 from nerfcli.cli import export_mesh
-from tests.export.solids import RADIUS, ball, pipeline_of, to_field
+from tests.solids import RADIUS, ball, pipeline_of, to_field
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from nerfcli import limits
 from nerfcli.data import archive
 from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
-from nerfcli.training.folder import default_folder
+from nerfcli.training.housekeeping.folder import default_folder
 from tests.data.formats import exports
 from tests.data.formats.captures import NAMES, assert_paired, json_capture, save_colmap, save_pictures
 

@@ -7,7 +7,7 @@ from nerfcli.evaluation import depth
 from nerfcli.evaluation.depth import SKIN_OPACITY, skin_depth, skin_distance
 from nerfcli.evaluation.selection import View
 from nerfcli.geometry.rays import Crop, Rays
-from tests.export.solids import ball, paint, pipeline_of
+from tests.solids import ball, paint, pipeline_of
 
 DOWN_FROM_ABOVE = Rays(torch.tensor([[0.0, 0, 2], [3, 0, 2]]), torch.tensor([[0.0, 0, -1]] * 2))
 

@@ -41,7 +41,7 @@ def test_a_patch_of_fine_detail_is_drawn_more_and_counts_in_full(tmp_path):
     batch = next(it for it in (sampler.draw(80000) for _ in range(9)) if 3 in it.camera)
     corner = in_the_corner(batch)
     assert corner.sum() > 0.3 * batch.weight.shape[1]
-    assert batch.weight[corner].sum() > 0.8 * 0.25 * batch.weight.shape[1]
+    assert batch.weight[corner].sum() > 0.9 * 0.25 * batch.weight[batch.camera[:, 0] == 3].sum()
 
 
 def test_the_patches_beside_a_wrong_one_share_the_doubt_and_no_others_do(tmp_path):

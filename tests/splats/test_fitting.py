@@ -36,7 +36,7 @@ from nerfcli.splats.kernels.structures import (
 from nerfcli.splats.lenses import Face
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.splats.settings import SplatSettings
-from tests.export.solids import RADIUS, ball, can_on_a_floor, pipeline_of
+from tests.solids import RADIUS, ball, can_on_a_floor, pipeline_of
 
 LENSES = {
     "distorted": ((0.8, 0.8, 0.5, 0.5), Lens.PERSPECTIVE, -0.1),

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 import nerfcli
 from nerfcli.data.synthetic import write_scene
 from nerfcli.inspection.misfit import measure
-from nerfcli.training.diagnosis import diagnose
+from nerfcli.training.housekeeping.diagnosis import diagnose
 
 SPOILED = {"train/r_003.png": ["pose"], "train/r_010.png": ["blur"], "train/r_017.png": ["moving"]}
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from nerfcli.errors import UserError
-from nerfcli.training.folder import RunFolder, default_folder
+from nerfcli.training.housekeeping.folder import RunFolder, default_folder
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from nerfcli.data.reading import read_capture
 
 from nerfcli.config import SceneConfig
 from nerfcli.config.files import read_config
 from nerfcli.data.dataset import Dataset
-from nerfcli.data.reading import read_capture
 from nerfcli.data.synthetic import write_scene
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.pipeline import Catalog, Pipeline
@@ -71,7 +71,7 @@ def test_a_plain_line_never_crosses_an_edge_or_a_texture(tmp_path, tiny_config):
 
 
 def test_the_rays_around_the_cameras_leave_them_all_evenly_in_all_directions(scene, tiny_config):
-    rays, cameras = further_rays(scene[1], tiny_config, clearance_weight=1)
+    rays, _ = further_rays(scene[1], tiny_config, clearance_weight=1)
     origins, around = rays["clearance"][:, :3], rays["clearance"][:, 3:6]
     assert len(around) == 160 * 13 and len(origins.unique(dim=0)) == len(scene[1].indices("train"))
     assert around.mean(0).abs().max() < 0.04

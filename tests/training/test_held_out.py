@@ -1,7 +1,6 @@
 import torch
 
-from nerfcli.training.corrections import cross_matrices
-from nerfcli.training.held_out import with_held_out_following
+from nerfcli.training.corrections import cross_matrices, with_held_out_following
 
 COUNT = 81
 ALONG = torch.linspace(0, 1, COUNT, dtype=torch.float64)[:, None]

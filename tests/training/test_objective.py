@@ -84,7 +84,7 @@ def test_the_fused_op_is_the_plain_step_term_by_term(train, outdoors, demo_captu
         train(changes, data=data, out=tmp_path / data.name)
     assert not wrong, (
         f"The fused op does not compute {sorted(wrong)} as nerfcli/training/objective.py does. If you have edited a "
-        "term, take it out of FUSED there, or make the same edit in fused_terms, opacity_weights or csrc/core/objective.h."
+        "term, take it out of FUSED there, or edit fused_terms, opacity_weights or csrc/core/objective.h to match."
     )
     assert seen == objective.FUSED or not objective.FUSED.issuperset(objective.BUILT_IN)
 

@@ -11,7 +11,7 @@ import torch
 
 import nerfcli
 from nerfcli.checkpoint import read_header
-from nerfcli.training.ranks import Ranks
+from nerfcli.training.housekeeping.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot 
 EACH_RANK = """
 import os, sys, torch, nerfcli
 from nerfcli.training import preparing
-from nerfcli.training.ranks import Ranks
+from nerfcli.training.housekeeping.ranks import Ranks
 
 capture, config, folder = sys.argv[1:]
 rank, notes = int(os.environ["RANK"]), {}
@@ -155,7 +155,8 @@ def test_when_a_rank_dies_the_other_exits_and_one_rank_resumes(endless, cli, dem
 BUSY = """
 import time, torch
 from datetime import timedelta
-from nerfcli.training import heartbeat, ranks
+from nerfcli.training.housekeeping import heartbeat
+from nerfcli.training.housekeeping import ranks
 
 heartbeat.BEAT_SECONDS, heartbeat.MAX_SILENT_SECONDS, heartbeat.GRACE_SECONDS = 0.05, 1.5, 0.2
 own = ranks.launched()

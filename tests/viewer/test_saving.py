@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from nerfcli.errors import UserError
-from nerfcli.export.paths.crop_box import CropBox
-from nerfcli.export.paths.keyframe_file import write_keyframes
 from nerfcli.files import guarded
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.guard import Guard
+from nerfcli.videos.paths.crop_box import CropBox
+from nerfcli.videos.paths.keyframe_file import write_keyframes
 from nerfcli.viewer.sketch import MAX_KEYFRAMES, Draft, PathFolder
 from nerfcli.viewer.stage import Stage
 

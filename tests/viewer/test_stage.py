@@ -5,7 +5,7 @@ from nerfcli import checkpoint
 from nerfcli.viewer.sketch import Draft
 from nerfcli.viewer.stage import Stage
 from nerfcli.viewer.viewpoint import Sight
-from tests.export.solids import ball, cameras_around, pipeline_of
+from tests.solids import ball, cameras_around, pipeline_of
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""Videos along a camera path, and files of cameras."""

@@ -1,0 +1,245 @@
+"""`export page`, and its file in a real browser that has no network."""
+
+import base64
+import io
+import json
+import math
+import re
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nerfcli
+from nerfcli import limits
+from nerfcli.geometry.similarity import Similarity
+from nerfcli.page.start import starting_view
+from nerfcli.splats.formats import read_splats, write_splats
+from nerfcli.splats.pipeline import SplatPipeline
+from nerfcli.videos.paths.path import GL_AXES, pinholes
+from tests.splats.clouds import cloud
+
+SIZE = 240, 180
+NAME = "<img src=x onerror=document.title=1> & $script <!--"
+in_a_browser = pytest.mark.browser
+
+
+def export(cli, run, out, *options):
+    status, text, errors = cli("export", "page", run, "--out", out, *options, "--json")
+    assert status == 0, errors
+    return json.loads(text)
+
+
+def scene_file(run, path, degree=3, placement=None):
+    """Strong harmonics and needles, which show any slip in the shader."""
+    write_splats(path, cloud(600, degree, sheen=0.25).moved(nerfcli.load(run).frame.to_capture), placement)
+    return path
+
+
+@pytest.fixture(scope="module")
+def made(cli, tiny_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    file = scene_file(tiny_run, folder / "scene.ply")
+    return export(cli, tiny_run, folder / "scene.html", "--splat", file) | {"file": file}
+
+
+def ours(run, file, camera, size=SIZE, turn=0):
+    """From the page's first camera, or from one that has turned about the scene's up by so many degrees."""
+    pipeline, splats = nerfcli.load(run), read_splats(file)
+    to_field = pipeline.frame.to_capture.inverse()
+    pose = to_field.pose(np.array(camera["transform_matrix"])[:3] * GL_AXES)
+    if turn:
+        pivot = np.array(starting_view(splats.moved(to_field), pose[None], 1.0, False).pivot)
+        pose = Similarity(shift=-pivot).then(Similarity((0, 0, turn), shift=pivot)).pose(pose)
+    fov = 2 * math.atan(math.tan(math.radians(camera["fov"]) / 2) * size[1] / min(size))
+    picture = SplatPipeline(pipeline, splats).render(pinholes(pose[None], math.degrees(fov), size))
+    return picture.color.clamp(0, 1).numpy()
+
+
+@contextmanager
+def opened(browser, path, size=SIZE, before="", **options):
+    with browser.new_context(viewport={"width": size[0], "height": size[1]}, offline=True, **options) as context:
+        page, complaints = context.new_page(), []
+        page.set_default_timeout(120_000)
+        page.add_init_script(before)
+        page.on("pageerror", complaints.append)
+        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.on(
+            "request", lambda request: re.match("file:.*html$|blob:|data:", request.url) or complaints.append(request)
+        )
+        page.goto(f"file://{path}")
+        yield page
+        assert complaints == []
+
+
+def shown(page):
+    page.locator("[data-state=live] #view[aria-busy=false]").wait_for()
+    data = page.locator("#view").evaluate("canvas => canvas.toDataURL()").partition(",")[2]
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB")) / 255
+
+
+def psnr(one, other):
+    return -10 * math.log10(np.mean((one - other) ** 2) + 1e-12)
+
+
+def blot(picture):
+    """The centre and the spread, in pixels, of what is not white."""
+    places = np.argwhere(picture.min(-1) < 0.8)[:, ::-1]
+    return places.mean(0), places.std(0).mean()
+
+
+def drag(page, by, button="left"):
+    page.mouse.move(30, 90)
+    page.mouse.down(button=button)
+    page.mouse.move(30 + by[0], 90 + by[1], steps=2)
+    page.mouse.up(button=button)
+
+
+def touch(page, start, end):
+    session = page.context.new_cdp_session(page)
+    for kind, fingers in (("touchStart", start), ("touchMove", end), ("touchEnd", [])):
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y} for x, y in fingers]})
+    page.evaluate("new Promise(requestAnimationFrame)")
+
+
+@in_a_browser
+@pytest.mark.parametrize("degree", range(4))
+def test_the_page_draws_what_we_draw_from_its_camera(browser, cli, tiny_run, tmp_path, degree):
+    file = scene_file(tiny_run, tmp_path / "scene.ply", degree, Similarity((80, 10, 0), 3.0, (5, 0, 0)))
+    report = export(cli, tiny_run, tmp_path / "scene.html", "--splat", file)
+    with opened(browser, report["out"]) as page:
+        assert psnr(shown(page), ours(tiny_run, file, report["camera"])) > 40
+
+
+@in_a_browser
+def test_the_mouse_orbits_pans_and_zooms_and_the_button_resets(browser, tiny_run, made):
+    with opened(browser, made["out"]) as page:
+        first = shown(page)
+        drag(page, (150, 0))  # the shorter side is half a turn
+        assert psnr(shown(page), first) < 20
+        assert psnr(shown(page), ours(tiny_run, made["file"], made["camera"], turn=-150)) > 40
+        page.get_by_role("button", name="Reset view").click()
+        assert np.array_equal(shown(page), first)
+        drag(page, (20, -6), "right")
+        np.testing.assert_allclose(blot(shown(page))[0] - blot(first)[0], (20, -6), atol=3)
+        page.mouse.wheel(0, 300)
+        page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        assert blot(shown(page))[1] < 0.8 * blot(first)[1]
+
+
+@in_a_browser
+def test_keys_orbit_pan_zoom_and_reset(browser, tiny_run, made):
+    with opened(browser, made["out"]) as page:
+        first = shown(page)
+
+        def after(key):
+            for pressed in ("r", key, key):
+                page.keyboard.press(pressed)
+            return shown(page)
+
+        assert psnr(after("ArrowLeft"), ours(tiny_run, made["file"], made["camera"], turn=14.4)) > 40
+        np.testing.assert_allclose(blot(after("Shift+ArrowRight"))[0] - blot(first)[0], (14.4, 0), atol=3)
+        assert blot(after("-"))[1] < 0.85 * blot(first)[1]
+        assert np.array_equal(after("Home"), first)
+
+
+@in_a_browser
+def test_it_fits_a_phone_and_follows_fingers(browser, tiny_run, made):
+    with opened(browser, made["out"], (320, 568), is_mobile=True, has_touch=True) as page:
+        first = shown(page)
+        assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [320, 320]
+        for part in ("h1", "#reset", "#help"):
+            box = page.locator(part).bounding_box()
+            assert 0 <= box["x"] < box["x"] + box["width"] <= 320
+            assert 0 <= box["y"] < box["y"] + box["height"] <= 568
+        assert "Two fingers" in page.inner_text("#help")
+        assert first[:, [0, -1]].mean() > 0.99  # all of the object is in view
+        touch(page, [(100, 300)], [(180, 300)])
+        assert psnr(shown(page), ours(tiny_run, made["file"], made["camera"], (320, 568), turn=-45)) > 40
+        page.get_by_role("button", name="Reset view").tap()
+        touch(page, [(60, 250), (260, 250)], [(110, 310), (210, 310)])
+        centre, spread = blot(shown(page))
+        assert spread == pytest.approx(blot(first)[1] / 2, rel=0.15)
+        assert 25 < centre[1] - blot(first)[0][1] < 70
+
+
+NO_WEBGL = "HTMLCanvasElement.prototype.getContext = () => null"
+
+
+@in_a_browser
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"before": NO_WEBGL}, "no WebGL2"), ({"java_script_enabled": False}, "JavaScript")]
+)
+def test_a_browser_that_cannot_draw_shows_a_still_picture_and_says_why(browser, tiny_run, made, options, cause):
+    with opened(browser, made["out"], (400, 400), **options) as page:
+        assert re.search(f"still picture, because .*{cause}", page.inner_text("footer"))
+        assert not page.get_by_role("button").is_visible()
+        still = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB")) / 255
+    assert psnr(still[60:320], ours(tiny_run, made["file"], made["camera"], (400, 400))[60:320]) > 28
+
+
+@in_a_browser
+def test_losing_webgl_brings_back_the_still_picture(browser, made):
+    with opened(browser, made["out"]) as page:
+        shown(page)
+        page.locator("#view").evaluate(
+            "view => view.getContext('webgl2').getExtension('WEBGL_lose_context').loseContext()"
+        )
+        page.get_by_text("reload to try again").wait_for()
+        assert page.locator("#still").is_visible()
+
+
+@in_a_browser
+def test_a_fitted_page_shows_the_run_and_its_name_stays_text(browser, cli, trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / NAME)
+    options = "--max-steps", 60, "--count", 1500
+    report = export(cli, run, tmp_path / "demo.html", *options)
+    assert cli("export", "splat", run, "--out", tmp_path / "demo.ply", *options)[0] == 0
+    assert (report["steps"], report["views"]) == (60, 4)
+    with opened(browser, report["out"]) as page:
+        assert psnr(shown(page), ours(run, tmp_path / "demo.ply", report["camera"])) > 40
+        assert page.title() == page.text_content("h1") == NAME
+        assert page.locator("img").count() == 1
+
+
+def test_the_first_camera_is_level_for_the_up_that_is_given(cli, tiny_run, made, tmp_path):
+    camera = export(cli, tiny_run, tmp_path / "a.html", "--splat", made["file"], "--up", 0.6, 0, 0.8)["camera"]
+    right, up, _ = np.array([0.6, 0, 0.8]) @ np.array(camera["transform_matrix"])[:3, :3]
+    assert (abs(right) < 1e-9) and up > 0.3
+
+
+def test_a_whole_scene_starts_at_a_camera_and_a_part_cut_out_of_it_fills_the_picture():
+    pose = np.array([[1.0, 0, 0, 0], [0, 0, 1, -2], [0, -1, 0, 0.3]])
+    whole = starting_view(cloud(2000).moved(Similarity(scale=10)), pose[None], 0.5, True)
+    np.testing.assert_allclose(whole.pose, pose, atol=1e-9)
+    part = cloud(2000).moved(Similarity(scale=0.1, shift=(0.4, 0, 0)))
+    close = starting_view(part, pose[None], 0.5, True).pose
+    x, y, z = ((part.means.numpy() - close[:, 3]) @ close[:, :3]).T
+    assert 0.4 < np.quantile(np.hypot(x, y) / z, 0.99) < 0.5
+
+
+def test_a_box_crops_the_file_and_options_of_a_fit_are_named_as_unused(cli, tiny_run, made, tmp_path):
+    options = "--splat", made["file"], "--upright-box", 0, -9, -9, 9, 9, 9, "--max-steps", 5, "--json"
+    _, text, errors = cli("export", "page", tiny_run, "--out", tmp_path / "a.html", *options)
+    inside = nerfcli.load(tiny_run).frame.points_to_field(read_splats(made["file"]).means)[:, 0] > 0
+    assert json.loads(text)["splats"] == inside.sum() < made["splats"]
+    assert "--max-steps will not be used" in errors
+
+
+def test_mistakes_are_refused_and_write_nothing(cli, tiny_run, made, tmp_path, monkeypatch):
+    write_splats(tmp_path / "none.ply", cloud(0))
+    (tmp_path / "short.ply").write_bytes(made["file"].read_bytes()[:-9])
+    monkeypatch.setattr(limits, "BROWSER_SPLATS", 599)
+    for options, cause in [
+        (["--out", tmp_path / "a.spz"], "must end in .html"),
+        (["--splat", tmp_path / "none.ply"], "holds no splats"),
+        (["--splat", tmp_path / "short.ply"], "too short"),
+        (["--splat", made["file"], "--upright-box", 8, 8, 8, 9, 9, 9], "lies in the box"),
+        (["--splat", made["file"]], "limit is 599"),
+        (["--count", 600], "limit is 599"),
+    ]:
+        status, _, errors = cli("export", "page", tiny_run, "--out", tmp_path / "a.html", *options)
+        assert (status, cause in errors) == (2, True), errors
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["none.ply", "short.ply"]
