@@ -26,6 +26,7 @@ from nerfcli.rendering.image import RAYS_IN_A_TILE, Picture
 from nerfcli.rendering.renderer import VolumeRenderer
 from nerfcli.rendering.sky import Sky
 from nerfcli.sampling.rays import RaySampler
+from nerfcli.scene.shadow import Shadow
 
 
 @dataclass(frozen=True)
@@ -86,10 +87,13 @@ class Pipeline(nn.Module):
                     module.backend = backend
         self.background = 1.0 if config.render.background is None else config.render.background
         self.sky = Sky(config.render.sky_resolution) if config.render.sky_resolution else None
+        self.shadow = Shadow() if config.data.backdrop else None
         # Each frame's exposure and white balance, where those are learned.
         self.register_buffer("log_gain", torch.zeros(len(cameras), 3), persistent=bool(config.train.appearance))
         if not config.train.appearance:
             drop_on_load(self, "log_gain")
+        if not self.shadow:
+            drop_on_load(self, "shadow.to_map", "shadow.shades")
         self.register_load_state_dict_post_hook(_rebuild_after_loading)
 
     @property
@@ -101,9 +105,10 @@ class Pipeline(nn.Module):
         """The length of a step inside the box, in the field's units."""
         return self.renderer.marching.step * (2 if self.frame.contracted else 1)
 
-    def backdrop(self, directions: Tensor) -> Tensor:
-        """The colour [..., 3] behind everything, along unit directions of the field's space."""
-        return torch.full_like(directions, self.background) if self.sky is None else self.sky(directions)
+    def backdrop(self, directions: Tensor, origins: Tensor | None = None) -> Tensor:
+        """The colour [..., 3] behind everything along rays of the field's space. Without origins, it has no shadow."""
+        color = torch.full_like(directions, self.background) if self.sky is None else self.sky(directions)
+        return color if self.shadow is None or origins is None else color * self.shadow(origins, directions)
 
     def unexposed(self, color: Tensor, frame: int) -> Tensor:
         """A photograph's colours [..., 3] at the scene's exposure."""
@@ -191,7 +196,7 @@ class Pipeline(nn.Module):
             subpixels = image.subpixels(trained, self.config.downscale or 1, view, size)
         pattern = ray_pattern(subpixels, size)
         return image.tiled(
-            lambda tile: self._render_tile(view, size, tile, pattern, normals, clip, self.sky if sky else None),
+            lambda tile: self._render_tile(view, size, tile, pattern, normals, clip, sky and self.sky is not None),
             Crop(*(crop or (0, 0, *size))),
             len(pattern.places),
         )
@@ -204,7 +209,7 @@ class Pipeline(nn.Module):
         pattern: Pattern,
         normals: bool,
         clip: Callable[[Rays], Rays],
-        sky: Sky | None,
+        sky: bool,
     ) -> Picture:
         rays = clip(self.ray_sampler.within_pixels(view, 0, resolution, pattern.needed_for(tile), pattern.places))
         count = len(pattern.places)
@@ -214,7 +219,9 @@ class Pipeline(nn.Module):
         origins, directions, surface = (
             pattern.centres(values, tile) for values in (rays.origins, rays.directions, seen.surface)
         )
-        color = color.add_((1 - opacity) * (self.background if sky is None else sky(directions))).clamp_(0, 1)
+        color = color.add_((1 - opacity) * (self.backdrop(directions, origins) if sky else self.background)).clamp_(
+            0, 1
+        )
         picture = Picture(color, opacity[..., 0], surface * self.frame.scale)
         if normals:
             hit = surface > 0

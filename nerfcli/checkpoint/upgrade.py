@@ -51,7 +51,13 @@ UPGRADES = [
         tensors={"log_gain": lambda header, _: torch.zeros(len(header.catalog.names), 3)},
     ),
     Upgrade(settings={"field.gridtype": "hash", "train.table_decay": 0.0}),  # from format 2 to 3
-    Upgrade(parts={"own_parts": {}}),  # from format 3 to 4
+    Upgrade(  # from format 3 to 4
+        parts={"own_parts": {}},
+        tensors={
+            "shadow.to_map": lambda *_: torch.eye(4)[:3],
+            "shadow.shades": lambda *_: torch.full((3, 160, 160), 255, dtype=torch.uint8),
+        },
+    ),
 ]
 
 

@@ -118,7 +118,8 @@ class RenderConfig(Section):
     background: Share | None = None
     """The grey behind the scene: 1, white, when the photographs are transparent, and otherwise 0.5."""
     sky_resolution: Annotated[int, Between(0, 2048)] | None = None
-    """Cells along a side of the learned sky, which takes that grey's place. 0 has none, as does a chosen background."""
+    """Cells along a side of the learned sky, which takes that grey's place. By default it is 0, for none, unless the
+    photographs show a sky and no background is chosen."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,12 @@
 """The plain backdrop of a product shot or a turntable: a smooth colour across each photograph, and noise about it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, max_pool2d
+from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 from nerfcli.data.pixel_store import PixelStore
 
@@ -50,16 +51,21 @@ def _fit(images: PixelStore, slots: Tensor) -> _Fit:
     ticks = _centres(SAMPLES, 1, SAMPLES)
     uv = torch.cartesian_prod(ticks, ticks)
     pixels = images.read_at(slots[:, None], uv)
-    colors, used = pixels.color, True if pixels.used is None else pixels.used
-    terms, border = _terms(uv), (uv - 0.5).abs().amax(1) > 0.45
-    predicted = colors[:, border].median(1, keepdim=True).values
+    colors, used = (
+        pixels.color,
+        torch.ones(pixels.color.shape[:2], dtype=torch.bool) if pixels.used is None else pixels.used,
+    )
+    # The border is that of the pixels that are used, which is inside any black bars.
+    inner = -max_pool2d(-pad(used.float().view(-1, SAMPLES, SAMPLES), (2, 2, 2, 2)), 5, 1).flatten(1)
+    terms, border = _terms(uv), used & (inner == 0)
+    predicted = colors.where(border[..., None], torch.nan).nanmedian(1, keepdim=True).values.nan_to_num()
     for turn, count in enumerate([QUADRATIC] * 4 + [TERMS] * 3):
         miss = (colors - predicted).abs().amax(-1)
-        noise = miss[:, border].median(1).values.clamp(min=MIN_NOISE)
+        noise = miss.where(border, torch.nan).nanmedian(1).values.nan_to_num().clamp(min=MIN_NOISE)
         plain = (miss < SIGMAS * noise[:, None]) & used
         coefficients = _least_squares(terms[:, :count], colors, plain & (border | (turn > 1)))
         predicted = terms[:, :count] @ coefficients
-    return _Fit(coefficients, noise, *(plain[:, at].sum(1) / used[:, at].sum(1).clamp(min=1) for at in (slice(None), border)))
+    return _Fit(coefficients, noise, *((plain & part).sum(1) / part.sum(1).clamp(min=1) for part in (used, border)))
 
 
 def has_plain_backdrop(images: PixelStore) -> bool:
@@ -76,6 +82,9 @@ class Backdrop:
         self._images, self._frames = images, torch.full_like(images.frames, -1)
         self._coefficients = torch.zeros(len(self._frames), TERMS, 3)
         self._noise = torch.zeros(len(self._frames))
+        # A shadow's shade and the doubt in that, at places in a frame, for the mattes.
+        self.shade: Callable[[int, Tensor], tuple[Tensor, Tensor]] | None = None
+        self.floor: tuple[Tensor, Tensor] | None = None  # that it falls on: a point and the normal, in the capture
 
     def _refit(self) -> None:
         for slots in (self._frames != self._images.frames).nonzero()[:, 0].split(VIEWS_AT_ONCE):
@@ -98,8 +107,12 @@ class Backdrop:
         image = self._images.image(slot)[..., :3].permute(2, 0, 1).float().div_(255)
         means = avg_pool2d(image, block, ceil_mode=True).permute(1, 2, 0)
         v, u = (_centres(count, block, side) for count, side in zip(means.shape, image.shape[1:], strict=False))
-        backdrop = self.color(torch.tensor([[slot]]), torch.cartesian_prod(v, u).flip(1)[None]).view_as(means)
-        differs = ((means - backdrop).abs().amax(-1) > SIGMAS * self._noise[slot]).float()[None]
+        uv = torch.cartesian_prod(v, u).flip(1)[None]
+        backdrop = self.color(torch.tensor([[slot]]), uv).view_as(means)
+        shade, doubt = (
+            self.shade(int(self._images.frames[slot]), uv.view(*means.shape[:2], 2)) if self.shade else (1, 0)
+        )
+        differs = ((means - backdrop * shade).abs().amax(-1) > SIGMAS * self._noise[slot] + doubt).float()[None]
         differs *= avg_pool2d(differs, 3, 1, 1, divisor_override=1) > 1  # a lone block is noise or dust
         reach = max(1, round(MARGIN * max(means.shape[:2])))
         grown = max_pool2d(differs, 2 * reach + 1, 1, reach)[0]

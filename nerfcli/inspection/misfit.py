@@ -45,7 +45,7 @@ def measure(pipeline: Pipeline, dataset: Dataset, slots: torch.Tensor, rays: int
         sizes, frames = dataset.sizes[part], dataset.indices[part]
         places = (grid * sizes).long()
         cast = pipeline.ray_sampler(pipeline.cameras, frames, (places + 0.5) / sizes)
-        rendering, backdrop = pipeline.render_rays(cast), pipeline.backdrop(cast.directions)
+        rendering, backdrop = pipeline.render_rays(cast), pipeline.backdrop(cast.directions, cast.origins)
         renders, behind = (
             colors.float().cpu().view(*places.shape[:3], 3).numpy()
             for colors in (rendering.color + (1 - rendering.opacity[:, None]) * backdrop, backdrop)

@@ -4,12 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
-
-def sky_places(directions: Tensor) -> Tensor:
-    """Lambert's equal-area map of unit directions [..., 3] to [-1, 1]². Its only seam is straight down."""
-    x, y, z = directions.unbind(-1)
-    shrink = (2 + 2 * z).clamp_(min=1e-6).rsqrt_()
-    return torch.stack([x * shrink, y * shrink]).movedim(0, -1)
+from nerfcli.scene.sky import sky_places
 
 
 class Sky(nn.Module):

@@ -17,7 +17,9 @@ class Dice:
         count = math.prod(shape)
         if len(self._table) < 2 * count + 1:
             size = max(4 * count, 1 << 20)
-            self._table = torch.rand(size, generator=self.generator, device="cpu").to(self._table.device)
+            self._table = torch.rand(size, generator=torch.Generator().manual_seed(0), device="cpu").to(
+                self._table.device
+            )
         first = int(torch.randint(len(self._table) - count, (), generator=self.generator, device="cpu"))
         return self._table[first : first + count].view(shape)
 

@@ -103,7 +103,7 @@ def _fit_object(capture: Capture, dataset: Dataset, scene: SceneConfig, upright:
     draft = replace(upright, kind="object", center=_numbers(focus), radius=1.5 * float(distance))
 
     def hull() -> Hull:
-        return Hull(silhouettes, SceneFrame(draft).cameras_to_field(cameras))
+        return Hull(silhouettes, capture.cameras, SceneFrame(draft))
 
     for _ in range(3):  # a small object, or a long lens, needs more than one look
         corners = hull().bounds(64)
@@ -220,7 +220,8 @@ def fit_scene(capture: Capture, dataset: Dataset, scene: SceneConfig) -> SceneCo
         return scene
     if capture.up_hint is not None and capture.up_hint.any():
         scene = _filled(scene, up=capture.up_hint)
-    upright = _upright(scene, poses, layout.find_up(poses))
+    floor = dataset.backdrop and dataset.backdrop.floor
+    upright = _upright(scene, poses, floor[1] if floor else layout.find_up(poses))
     may_be_object = dataset.has_silhouettes and scene.kind in (None, "object")
     if may_be_object and (fitted := _fit_object(capture, dataset, scene, upright)):
         return fitted

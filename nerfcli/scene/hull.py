@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.frame import SceneFrame
 from nerfcli.scene.frustums import PROBES, bounding_planes, own_rays
 from nerfcli.scene.silhouettes import Silhouettes
 
@@ -38,9 +39,11 @@ def doubled(grid: Tensor) -> Tensor:
 
 
 class Hull:
-    def __init__(self, silhouettes: Silhouettes, cameras: Cameras) -> None:
-        """cameras: the silhouettes' own, in the space to be carved."""
-        self.silhouettes, self.cameras = silhouettes, cameras.float()
+    def __init__(self, silhouettes: Silhouettes, cameras: Cameras, frame: SceneFrame) -> None:
+        """cameras: all of the capture's. What is carved is the field's space of `frame`."""
+        self.silhouettes, self.cameras = silhouettes, frame.cameras_to_field(cameras[silhouettes.indices]).float()
+        floor = silhouettes.floor
+        self.floor = floor and (frame.points_to_field(floor[0]).float(), frame.directions_to_field(floor[1]).float())
         self.planes = bounding_planes(self.cameras)
         rays, step = own_rays(self.cameras), silhouettes.extents / (PROBES - 1)
         across, down = (rays.diff(dim=axis).norm(dim=-1).amin((1, 2)).clamp(min=1e-9) for axis in (2, 1))
@@ -63,7 +66,8 @@ class Hull:
         reach = self.blocks_per_radian * radius / (distance - radius).clamp_(min=1e-9)
         against = (seen & (gap - SLACK > reach)).sum(0)
         in_view = ((self.planes @ pad(points, (0, 1), value=1).T).amin(1) > -radius).sum(0)
-        return (against <= (WRONG_MATTES * in_view).round()) & (in_view - against >= self.views_needed)
+        above = (points - self.floor[0]) @ self.floor[1] > -radius if self.floor else True
+        return above & (against <= (WRONG_MATTES * in_view).round()) & (in_view - against >= self.views_needed)
 
     def grid(self, resolution: int) -> Tensor:
         """The hull as a boolean grid over [-1, 1], carved from coarse to fine."""

@@ -93,8 +93,13 @@ def _confirmed(found: Tensor, inverse: Tensor, slack: Tensor) -> tuple[Tensor, T
 
 
 def _exposure_step(own: Tensor, theirs: Tensor) -> Tensor:
-    """Between the colours [M, 3] of matched patches, in the channel where it is largest."""
-    return ((theirs + 0.01) / (own + 0.01)).log().median(0).values.abs().max()
+    """Between the colours [M, 3] of matched patches, in the channel where it is largest.
+
+    It is the least median that the sign test allows at two standard errors: gloss changes a few patches either way.
+    """
+    ratios = ((theirs + 0.01) / (own + 0.01)).log().sort(0).values
+    skipped = max(0, round(len(ratios) / 2 - len(ratios) ** 0.5))
+    return ratios[skipped].maximum(-ratios[-1 - skipped]).relu().max()
 
 
 def _rays(cameras: Cameras, corners: Corners) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,7 @@ class Silhouettes:
     gaps: Tensor  # [V, side, side], in blocks, with the picture's corner at row 1, column 1
     cut: Tensor  # [V], the share of the picture's edge that the silhouette covers
     middles: Tensor  # [V, 2], the uv of its centroid
+    floor: tuple[Tensor, Tensor] | None  # a point and the normal, in the capture, of a plane that nothing is under
 
 
 def _block_max(values: np.ndarray, block: int) -> np.ndarray:
@@ -82,4 +83,5 @@ def read_silhouettes(dataset: Dataset, most: int) -> Silhouettes:
         middles.append([np.average(np.arange(len(sums)) + 0.5, weights=sums) / len(sums) for sums in profiles])
     gaps = torch.from_numpy(_chamfer(filled)).permute(2, 0, 1).contiguous()
     extents = dataset.sizes[slots] / blocks[:, None]
-    return Silhouettes(dataset.indices[slots], extents, gaps, torch.tensor(cut), torch.tensor(middles))
+    floor = dataset.backdrop.floor if dataset.backdrop else None
+    return Silhouettes(dataset.indices[slots], extents, gaps, torch.tensor(cut), torch.tensor(middles), floor)

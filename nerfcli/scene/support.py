@@ -139,7 +139,7 @@ def carve_support(capture: Capture, dataset: Dataset, frame: SceneFrame, matches
     """
     if dataset.has_silhouettes and not frame.contracted:
         silhouettes = read_silhouettes(dataset, HULL_VIEWS)
-        support = Hull(silhouettes, frame.cameras_to_field(capture.cameras[silhouettes.indices])).grid(RESOLUTION)
+        support = Hull(silhouettes, capture.cameras, frame).grid(RESOLUTION)
     else:
         support = _in_view(capture, matches, frame)
     if not support.any():

@@ -25,8 +25,9 @@ def near_plane(pipeline: Pipeline) -> float:
 
 
 @torch.no_grad()
-def backdrop(pipeline: Pipeline, directions: Tensor) -> Tensor:
-    return pipeline.backdrop(directions.to(pipeline.cameras.poses)).float().cpu()
+def backdrop(pipeline: Pipeline, directions: Tensor, eye: Tensor | None = None) -> Tensor:
+    like = pipeline.cameras.poses
+    return pipeline.backdrop(directions.to(like), None if eye is None else eye.to(like)).float().cpu()
 
 
 def plain_background(pipeline: Pipeline) -> Color:
@@ -78,7 +79,7 @@ class SplatPipeline(Pipeline):
             picture.normals = self.frame.directions_to_capture(unit).float()
         if self.sky is not None and not self.frame.contracted:
             directions = self.ray_sampler.grid(view, 0, size, window).directions.view_as(picture.color)
-            behind = backdrop(self, directions) if sky else self.background
+            behind = backdrop(self, directions, eye) if sky else self.background
             picture.color += (1 - picture.opacity[..., None]) * (behind - torch.tensor(self._behind))
         return picture
 

@@ -8,25 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
+from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
 from nerfcli.pipeline import Pipeline
-from nerfcli.rendering.sky import sky_places
 from nerfcli.sampling.dice import Dice
 from nerfcli.sampling.pixels import PixelBatch
-from nerfcli.sampling.trust import tile_at
+from nerfcli.scene.sky import Skyline, sky_cells
 from nerfcli.training.housekeeping.ranks import Ranks
 
 OPEN_WEIGHT = 0.2  # of a pixel that may be sky, so that the sky is right before the fog in front of it clears
 COVERED_WEIGHT = 1e-3  # of any pixel, so that a hole in a new view shows a likely colour
 ROUNDS_BETWEEN_UPDATES, MEMORY = 8, 0.8  # what remains of the sums after each
 AROUND = ((0, 0), (2, 0), (-2, 0), (0, 2), (0, -2))  # pixels
-
-
-def looks_like_sky(color: Tensor, directions: Tensor) -> Tensor:
-    red, green, blue = color.unbind(-1)
-    is_blue = (blue > 0.45) & (blue > red + 0.03) & (blue > green - 0.01)
-    is_white = torch.minimum(torch.minimum(red, green), blue) > 0.75
-    return (directions[..., 2] > -0.05) & (is_blue | is_white)
 
 
 def _filled(sums: Tensor) -> Tensor:
@@ -40,8 +33,12 @@ def _filled(sums: Tensor) -> Tensor:
 
 
 class Background:
-    def __init__(self, pipeline: Pipeline, dataset: Dataset, dice: Dice, ranks: Ranks) -> None:
+    def __init__(self, pipeline: Pipeline, capture: Capture, dataset: Dataset, dice: Dice, ranks: Ranks) -> None:
         self.pipeline, self.backdrop, self.dice, self.ranks, self._rounds = pipeline, dataset.backdrop, dice, ranks, 0
+        self.shadow = pipeline.shadow if pipeline.shadow and pipeline.shadow.shades.min() < 255 else None
+        self._shade: Tensor | int = 1  # of the last round's pixels
+        has_sky = pipeline.sky and not dataset.backdrop
+        self.skyline = Skyline(capture, dataset, pipeline.frame, pipeline.device) if has_sky else None
         if sky := pipeline.sky:
             # A resumed run's sky counts as one pixel in each cell. A new one is all one grey, and counts for nothing.
             learned = bool((sky.colors != sky.colors[0, 0, 0]).any())
@@ -53,20 +50,23 @@ class Background:
         """The pixels' colour, alpha, background, and whether they may be sky, given their rays [G, n, 3]."""
         color, alpha, noise = drawn.pixels.color, drawn.pixels.alpha, self.dice.uniform(*directions.shape)
         if self.backdrop:
-            middle, alpha = self._least_alpha(drawn)
+            middle, alpha = self._least_alpha(drawn, origins, directions)
             color, is_solid, is_sky = color.addcmul(middle, alpha[..., None] - 1), alpha == 1, alpha == 0
-        elif self.pipeline.sky:
+        elif self.pipeline.sky and self.skyline:
             middle = (self.pipeline.sky(directions) * self.pipeline.log_gain[drawn.camera].exp()).clamp_(max=1)
-            is_solid = ~(is_sky := looks_like_sky(color, directions))
+            is_solid = ~(is_sky := self.skyline.may_be_sky(color, directions))
         else:
             return color, alpha, noise, None
         return color, alpha, middle.addcmul_(noise - 0.5, is_solid[..., None]), is_sky
 
-    def _least_alpha(self, drawn: PixelBatch) -> tuple[Tensor, Tensor]:
+    def _least_alpha(self, drawn: PixelBatch, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
         """The backdrop, and how opaque pixels must be at least: wholly, if they and those around differ from it."""
         assert self.backdrop
         slot, images = drawn.slot, drawn.images
         backdrop, allowed = self.backdrop.color(slot, drawn.uv), self.backdrop.allowed(slot)
+        if self.shadow:
+            self._shade = self.shadow(origins, directions)
+            backdrop, allowed = backdrop * self._shade, allowed + self.shadow.doubt(origins, directions)
         around = drawn.uv + drawn.uv.new_tensor(AROUND)[:, None, None] / images.sizes[slot]
         red, green, blue = (images.read_at(slot, around).color - backdrop).abs_().unbind(-1)
         excess = red.maximum(green).maximum(blue).sub_(allowed)
@@ -79,9 +79,9 @@ class Background:
         shown, side = drawn.pixels, sky.colors.shape[-1]
         weight = (1 + OPEN_WEIGHT - torch.stack(opacity)).mul_(is_sky).add_(COVERED_WEIGHT).view_as(drawn.weight)
         weight = weight if shown.used is None else weight * shown.used
-        color = shown.color / self.pipeline.log_gain[drawn.camera].exp()
+        color = shown.color / (self.pipeline.log_gain[drawn.camera].exp() * self._shade).clamp_(min=0.01)
         values = torch.cat([color.movedim(-1, 0) * weight, weight[None]]).flatten(1)
-        cell = tile_at(0, sky_places(directions[:, : is_sky.shape[1]]).add_(1).div_(2), side)
+        cell = sky_cells(directions[:, : is_sky.shape[1]], side)
         self._sums.view(4, -1).scatter_add_(1, cell.view(1, -1).expand_as(values), values)
         self._rounds += 1
         if self._rounds in (1, 2, 4) or self._rounds % ROUNDS_BETWEEN_UPDATES == 0:

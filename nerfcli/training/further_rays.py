@@ -15,8 +15,8 @@ from nerfcli.geometry.rays import Rays
 from nerfcli.pipeline import Pipeline
 from nerfcli.sampling.dice import Dice
 from nerfcli.scene.matching import Matches
+from nerfcli.scene.sky import Skyline
 from nerfcli.scene.surface import room_around
-from nerfcli.training.background import looks_like_sky
 
 ENDLESS = 3e38  # the far end of a ray that has none
 # The surface is between these shares of the distance to a point, which allows for its error.
@@ -101,8 +101,16 @@ class _Stock:
 class FurtherRays:
     """Draws each kind that has a weight, under the name of the term of the loss that it serves."""
 
-    def __init__(self, pipeline: Pipeline, capture: Capture, dataset: Dataset, matches: Matches, dice: Dice) -> None:
-        self.pipeline, self.dataset, self.dice = pipeline, dataset, dice
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        capture: Capture,
+        dataset: Dataset,
+        matches: Matches,
+        dice: Dice,
+        skyline: Skyline | None = None,
+    ) -> None:
+        self.pipeline, self.dataset, self.dice, self.skyline = pipeline, dataset, dice, skyline
         train, cameras = pipeline.config.train, pipeline.cameras[torch.arange(len(capture))].cpu()
         lines = sight_lines(capture, matches, pipeline.frame, cameras)
         assert lines.near is not None and lines.far is not None
@@ -160,4 +168,7 @@ class FurtherRays:
         ends = self.pipeline.ray_sampler(self.pipeline.cameras, images.frames[slot[kept], None], uv)
         origins, directions = ends.origins.view(-1, 2, 3)[:, :1], ends.directions.view(-1, 2, 3)
         directions = torch.cat([directions, normalize(directions.sum(1, keepdim=True), dim=-1)], 1)
-        return _rows(origins, directions, 0, ENDLESS)[(~looks_like_sky(middle[kept], directions[:, 2])).nonzero()[:, 0]]
+        rows = _rows(origins, directions, 0, ENDLESS)
+        return (
+            rows[(~self.skyline.may_be_sky(middle[kept], directions[:, 2])).nonzero()[:, 0]] if self.skyline else rows
+        )

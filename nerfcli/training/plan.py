@@ -12,10 +12,11 @@ from nerfcli.fields.own import OwnField
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.ops.protocols import Tuning
 from nerfcli.scene.matching import Matches
+from nerfcli.scene.sky import shows_sky
 from nerfcli.scene.surface import room_around
 
-# Sound captures measure up to 0.09 and 0.5: lighting that depends on the view, and corners that are found imprecisely.
-MAX_EXPOSURE_ERROR, MAX_POSE_ERROR = 0.1, 1.0
+# Sound captures measure up to 0.05 and 0.6: lighting that depends on the view, and corners that are found imprecisely.
+MAX_EXPOSURE_ERROR, MAX_POSE_ERROR = 0.07, 1.0
 
 
 class Pressure(NamedTuple):
@@ -61,10 +62,10 @@ def _is_standard(field: OwnField) -> bool:
     return field is None or issubclass(field if isinstance(field, type) else type(field), GridField)
 
 
-def _sky_resolution(config: Config, dataset: Dataset) -> int:
-    if dataset.transparent or config.render.background is not None:
-        return 0
-    return BACKDROP_RESOLUTION if dataset.backdrop else SKY_RESOLUTION
+def _sky_resolution(config: Config, capture: Capture, dataset: Dataset, matches: Matches) -> int:
+    if dataset.backdrop:
+        return BACKDROP_RESOLUTION
+    return SKY_RESOLUTION * (not dataset.transparent and shows_sky(capture, dataset, matches, SceneFrame(config.scene)))
 
 
 def _table_decay(capture: Capture, dataset: Dataset) -> float:
@@ -116,7 +117,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
             occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.7, 64, 512, 64),
             stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
             shaded_samples=32 if is_object else scaled(habits.shaded_samples, 1.4, 8, 32, 1),
-            sky_resolution=_sky_resolution(config, dataset),
+            sky_resolution=None if config.render.background is None else 0,
             background=1.0 if dataset.transparent else 0.5,
         ),
         train=_filled(
@@ -140,4 +141,7 @@ def with_evidence(config: Config, capture: Capture, dataset: Dataset, matches: M
         distance = frame.points_to_field(capture.cameras.poses[capture.indices("train"), :, 3]).norm(dim=1).median()
         damping = min(damping, round(_habits(config).damped_reach * float(room.median() / distance.clamp(min=1e-9)), 2))
     train = _filled(config.train, appearance=unsteady, refine_poses=misposed, near_damping=damping)
-    return replace(config, train=_filled(train, table_decay=_table_decay(capture, dataset)))
+    render = config.render
+    if render.sky_resolution is None:
+        render = replace(render, sky_resolution=_sky_resolution(config, capture, dataset, matches))
+    return replace(config, render=render, train=_filled(train, table_decay=_table_decay(capture, dataset)))

@@ -28,6 +28,7 @@ from nerfcli.sampling.pixels import PixelSampler
 from nerfcli.sampling.rays import RaySampler
 from nerfcli.scene import carve_support, describe_scene, fit_scene
 from nerfcli.scene.matching import Matches, match_corners
+from nerfcli.scene.shadow import Shadow, find_shadow
 from nerfcli.training import plan
 from nerfcli.training.housekeeping.folder import RunFolder
 from nerfcli.training.housekeeping.ranks import Ranks
@@ -129,8 +130,9 @@ def follow(job: Job) -> Trainer:
         pipeline.load_state_dict(briefing.weights)
     else:
         # Not load_state_dict(), which would prune the occupancy by weights that have learnt nothing yet.
-        own = pipeline.field.state_dict()
-        pipeline.field.load_state_dict({name: briefing.weights[f"field.{name}"] for name in own})
+        for name, part in {"field": pipeline.field, "shadow": pipeline.shadow}.items():
+            if part is not None:
+                part.load_state_dict({key: briefing.weights[f"{name}.{key}"] for key in part.state_dict()})
         pipeline.renderer.set_support(briefing.weights["renderer.occupancy.support"])
     require_same_capture(pipeline, capture)
     dataset = _share_of_images(job, capture, config, job.ranks, briefing.training)
@@ -186,26 +188,33 @@ def _saved_pipeline(job: Job, config: Config, capture: Capture) -> Pipeline:
     return pipeline
 
 
-def _with_scene(config: Config, capture: Capture, dataset: Dataset) -> Config:
+def _with_scene(config: Config, capture: Capture, dataset: Dataset) -> tuple[Config, Shadow | None]:
     """A backdrop is taken for one only if the silhouettes in front of it enclose an object."""
     has_sky = config.render.background is None if config.render.sky_resolution is None else config.render.sky_resolution
     guessing = config.data.backdrop is None and has_sky and not dataset.transparent  # the sky draws the backdrop
     guessing = guessing and config.scene.kind in (None, "object")
     if guessing and has_plain_backdrop(dataset.store):
         dataset.backdrop = Backdrop(dataset.store)
-    scene = fit_scene(capture, dataset, config.scene)
+    found = find_shadow(capture, dataset) if dataset.backdrop else None
+    scene, shadow = fit_scene(capture, dataset, config.scene), None
     if guessing and scene.kind != "object":
         dataset.backdrop = None
     if dataset.backdrop:
         log.info("The photographs show a plain backdrop, which is taken for empty space. --data.no-backdrop keeps it.")
-    return replace(config, scene=scene, data=replace(config.data, backdrop=dataset.backdrop is not None))
+        if found:
+            log.info("The object casts a shadow, which is taken for a part of the backdrop.")
+            shadow = found[0].moved(found[1], SceneFrame(scene))
+    return replace(config, scene=scene, data=replace(config.data, backdrop=dataset.backdrop is not None)), shadow
 
 
 def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset) -> tuple[Pipeline, Matches]:
-    config = plan.resolve(_with_scene(config, capture, dataset), dataset, job.choice.ops.tuning, job.field)
+    config, shadow = _with_scene(config, capture, dataset)
+    config = plan.resolve(config, dataset, job.choice.ops.tuning, job.field)
     matches = match_corners(capture, dataset, config.train.matched_views or 0)
     pipeline = _assembled(job, plan.with_evidence(config, capture, dataset, matches), capture, _catalog(capture))
     require_storable(pipeline.field)
+    if shadow:
+        pipeline.shadow = shadow.to(pipeline.device)
     pipeline.renderer.set_support(carve_support(capture, dataset, SceneFrame(config.scene), matches))
     return pipeline, matches
 

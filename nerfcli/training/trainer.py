@@ -81,13 +81,10 @@ class Trainer:
         self.stepper = Stepper(pipeline, trained, objective or Objective(), self.ranks)
         self.generator = torch.Generator()
         dice = Dice(self.generator, pipeline.device)
-        self.batcher = Batcher(
-            pipeline,
-            pixel_sampler(dataset, self.generator, pipeline.device, self.config.train),
-            FurtherRays(pipeline, capture, dataset, matches, dice),
-            Background(pipeline, dataset, dice, self.ranks),
-            dice,
-        )
+        background = Background(pipeline, capture, dataset, dice, self.ranks)
+        further = FurtherRays(pipeline, capture, dataset, matches, dice, background.skyline)
+        sampler = pixel_sampler(dataset, self.generator, pipeline.device, self.config.train)
+        self.batcher = Batcher(pipeline, sampler, further, background, dice)
         self.pruning = Pruning(pipeline)
         pipeline.renderer.threshold.zero_()
 

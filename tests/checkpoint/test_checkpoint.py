@@ -41,7 +41,7 @@ def forge(tiny_run, tmp_path_factory):
 
 
 def test_the_library_reads_the_file_and_its_metadata_holds_the_version_and_the_config(forge, tiny_run):
-    assert forge.metadata["format_version"] == "3"
+    assert forge.metadata["format_version"] == "4"
     assert nerfcli.read_config(json.loads(forge.metadata["config"])) == nerfcli.read_config(tiny_run / "config.yaml")
     own = {name: tensor for name, tensor in forge.tensors.items() if not name.startswith("training/")}
     torch.testing.assert_close(own, dict(nerfcli.load(tiny_run).state_dict()), rtol=0, atol=0)
@@ -86,7 +86,7 @@ def test_a_newer_format_is_refused_as_such_whatever_else_it_holds(forge, cli):
         ({"config": {"scene.radius": None}}, "no scene.radius"),
         ({"config": {"__class__": "os.system"}}, "no setting"),
         ({"config": {"render.novelty": 1}}, "newer release.*render.novelty"),
-        ({"losses": "[1]"}, "losses have the wrong type"),
+        ({"losses": "[1]"}, "losses or parts have the wrong type"),
         ({"asked": "[" * 100_000}, "not valid JSON"),
         ({"numbers": '{"step": -1, "seconds": 0, "finished": true}'}, "progress"),
     ],

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from nerfcli import signals
 from nerfcli.checkpoint import read_header
 from nerfcli.cli.display import figures
-from nerfcli.training import signals
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full, sh and setsid")
 

@@ -6,10 +6,10 @@ import trimesh
 from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.lenses import WHOLE_SPHERE, Lens
-from nerfcli.meshes import views
 from nerfcli.meshes.export import export_mesh
 from nerfcli.meshes.settings import MeshSettings
-from tests.export import solids
+from nerfcli.subject import views
+from tests import solids
 from tests.solids import ORIGIN, RADIUS, SCALE, ball, cameras_around, paint, pipeline_of, to_field
 
 BALL_VOLUME = 4 / 3 * np.pi * (RADIUS * SCALE) ** 3

@@ -9,7 +9,7 @@ from nerfcli.meshes.export import export_mesh
 from nerfcli.meshes.points import export_points
 from nerfcli.meshes.settings import MeshSettings, PointsSettings
 from nerfcli.subject.finding import NoSubjectError, find_subject
-from tests.export import solids
+from tests import solids
 from tests.solids import SCALE, ball, cameras_around, can, pipeline_of, to_field
 
 LEAN = torch.tensor(rotation((6, 0, 0)), dtype=torch.float32)  # the floor's axes, as rows

@@ -25,15 +25,17 @@ def test_a_turn_is_a_rotation_vector_in_the_fields_axes():
     corrections, rays, turn = Corrections(6, TRAINED), rays_of(cameras()), [1e-3, -2e-3, 3e-3]
     corrections.turn.detach()[:] = torch.tensor(turn)
     expected = Rotation.from_rotvec(turn).apply(rays.directions.numpy())
-    np.testing.assert_allclose(corrections.moved(rays, TRAINED).directions.detach(), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        corrections.moved(rays, TRAINED.repeat_interleave(2)).directions.detach(), expected, atol=1e-5
+    )
 
 
 def test_settled_cameras_cast_the_rays_that_were_trained_on():
     corrections, posed = Corrections(6, TRAINED), cameras()
     corrections.turn.detach()[:2] = torch.tensor([[1e-3, -2e-3, 3e-3], [-1e-3, 2e-3, -3e-3]])
-    trained_on = corrections.moved(rays_of(posed), TRAINED)
+    trained_on = corrections.moved(rays_of(posed), TRAINED.repeat_interleave(2))
     corrections.settle(posed, poses_changed=True)
-    settled = corrections.moved(rays_of(posed), TRAINED)
+    settled = corrections.moved(rays_of(posed), TRAINED.repeat_interleave(2))
     torch.testing.assert_close(settled.directions, trained_on.directions, rtol=0, atol=1e-5)
     assert torch.equal(posed.poses[3], cameras().poses[3])
 
@@ -75,5 +77,5 @@ def test_gains_keep_their_ratios_and_lose_what_they_share():
     corrections = Corrections(6, TRAINED)
     corrections.log_gain.detach()[TRAINED] = torch.tensor([1.0, 1, 2, 2, 9])[:, None].log()
     corrections.settle(cameras(), poses_changed=False)
-    exposed = corrections.exposed(torch.full((4, 3), 0.3), torch.tensor([0, 5]))
+    exposed = corrections.exposed(torch.full((4, 3), 0.3), torch.tensor([0, 0, 5, 5]))
     torch.testing.assert_close(exposed[:, 0], torch.tensor([0.1, 0.1, 0.9, 0.9]))

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from nerfcli.data.reading import read_capture
 
 from nerfcli.config import SceneConfig
 from nerfcli.config.files import read_config
 from nerfcli.data.dataset import Dataset
+from nerfcli.data.reading import read_capture
 from nerfcli.data.synthetic import write_scene
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.pipeline import Catalog, Pipeline

@@ -32,12 +32,12 @@ def test_noise_in_place_of_the_test_photographs_changes_no_weight(train, tmp_pat
 
 @pytest.mark.parametrize("seconds_per_step", [0.25, 1.0])
 def test_a_budget_of_seconds_ends_on_time_and_every_schedule_stretches_to_it(train, monkeypatch, seconds_per_step):
-    clock, step, reports, rates = SimpleNamespace(now=100.0), Stepper.step, [], []
+    clock, step, reports, rates = SimpleNamespace(now=100.0), Stepper._optimize, [], []
 
-    def timed(self, parts, marching, fraction, **options):
+    def timed(self, fraction, fused):
         clock.now += seconds_per_step
         rates.append(fraction)
-        return step(self, parts, marching, fraction, **options)
+        return step(self, fraction, fused)
 
     def watch(_, progress):
         reports.append(progress)
@@ -45,7 +45,7 @@ def test_a_budget_of_seconds_ends_on_time_and_every_schedule_stretches_to_it(tra
 
     for module in (trainer, preparing):
         monkeypatch.setattr(module, "time", SimpleNamespace(**vars(time) | {"perf_counter": lambda: clock.now}))
-    monkeypatch.setattr(Stepper, "step", timed)
+    monkeypatch.setattr(Stepper, "_optimize", timed)
     train({"max_seconds": 30}, on_progress=watch)
     last = reports[-1]
     assert last.finished and 30 <= last.seconds <= 31 + seconds_per_step

@@ -192,7 +192,7 @@ def test_logs_that_cannot_be_written_do_not_end_the_run(train, tmp_path, caplog)
 def test_a_large_batch_goes_through_in_parts_whose_gradients_add_up_to_the_whole(train, tmp_path, monkeypatch):
     batch, rays, gradients = 1 << 22, [], []
     count = {"count": lambda step: rays.append(len(step.rays)) or torch.zeros(())}
-    monkeypatch.setattr(SparseAdam, "step", lambda self, *_: gradients.append(self.gradients()[-1].clone()))
+    monkeypatch.setattr(SparseAdam, "step", lambda self, *_, **__: gradients.append(self.gradients()[-1].clone()))
     settings = {"batch_samples": batch, "coarse_to_fine": False}
     for parts in (1, 4):
         at_once = -(-batch // (parts * backend_for(torch.empty(0), "auto").tuning.fused_parts))
@@ -210,7 +210,7 @@ def test_steps_that_wait_in_a_queue_give_the_weights_of_steps_that_do_not(train,
     changes = {"max_steps": 24, "train": {"appearance": True, "refine_poses": True}, "checkpoint": {"previews": 0}}
     losses = []
     queued = train(changes, on_progress=lambda _, progress: losses.append(progress.losses)).state_dict()
-    monkeypatch.setattr(step.Stepper, "queued", lambda _: nullcontext())
+    monkeypatch.setattr("nerfcli.ops.cpu.CpuBackend.queued", lambda _: nullcontext())
     plain = train(changes, out=tmp_path / "plain", on_progress=lambda _, progress: losses.append(progress.losses))
     assert all(torch.equal(value, queued[name]) for name, value in plain.state_dict().items())
     assert losses[: len(losses) // 2] == losses[len(losses) // 2 :]

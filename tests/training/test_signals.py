@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import nerfcli
+from nerfcli import signals
 from nerfcli.checkpoint import read_header
-from nerfcli.training import signals
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")
 

@@ -12,7 +12,7 @@ from nerfcli.pipeline import Pipeline
 from nerfcli.splats.pipeline import plain_background
 
 BURNT, BURNT_WEIGHT = 253, 32
-BACKDROP_SAMPLES, GLANCE = 32, 100  # along a side: of a backdrop's colours, and of the pictures that it is found in
+BACKDROP_SAMPLES, GLANCE = 128, 100  # along a side: of a backdrop's colours, and of the pictures that it is found in
 SURELY_OBJECT = 25  # steps of a byte from the backdrop
 
 
@@ -36,7 +36,11 @@ def backdrops(pipeline: Pipeline, capture: Capture, places: list[int]) -> dict[i
     if not small.backdrop:
         return {}
     ticks, slots = (torch.arange(BACKDROP_SAMPLES) + 0.5) / BACKDROP_SAMPLES, torch.arange(len(small.indices))
-    colors = small.backdrop.color(slots[:, None], torch.cartesian_prod(ticks, ticks).flip(1).expand(len(slots), -1, -1))
+    uv = torch.cartesian_prod(ticks, ticks).flip(1).expand(len(slots), -1, -1)
+    colors = small.backdrop.color(slots[:, None], uv)
+    if pipeline.shadow:
+        cameras = pipeline.frame.cameras_to_field(capture.cameras).to(pipeline.cameras.poses)
+        colors *= pipeline.shadow(*cameras.rays(small.indices[:, None].to(pipeline.device), uv)).cpu()
     return dict(zip(small.indices.tolist(), colors.mT.unflatten(2, (len(ticks), -1)), strict=True))
 
 

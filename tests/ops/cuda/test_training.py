@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nerfcli
 from nerfcli.data.synthetic import write_scene
-from nerfcli.ops import backends, cuda
+from nerfcli.ops import backends, cards, cuda
 from nerfcli.ops.cuda import fused
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.training import optimizer, trainer
@@ -71,7 +71,8 @@ def around_each(method, patch, wrapper):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 2e-3), (True, 2e-2)], ids=["fp32", "fp16"])
 def test_the_demo_scene_trains_to_the_same_loss_as_with_the_twins(train, monkeypatch, device, half, tolerance):
-    monkeypatch.setattr(cuda.CudaBackend, "tuning", replace(cuda.CudaBackend.tuning, half=half))
+    monkeypatch.setattr(cuda.CudaBackend, "tuning", replace(cuda.CudaBackend.tuning, half=half, steps_in_a_round=16))
+    monkeypatch.setattr(cards, "REFERENCE", replace(cards.REFERENCE, steps_in_a_round=16))
     monkeypatch.setattr(backends, "_native", backends._native.__wrapped__)  # a cached one would keep its tuning
     # A count of rays that followed the samples could be tipped by rounding, and all later draws with it.
     monkeypatch.setattr(trainer, "MIN_RAYS", 480)
