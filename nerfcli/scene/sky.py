@@ -66,7 +66,7 @@ def _sees_far(capture: Capture, matches: Matches, frame: SceneFrame) -> bool:
         return True
     distances = matches.nearest
     drops = -frame.directions_to_field(matches.directions)[:, 2] * distances
-    height = drops.quantile(0.95).maximum(distances.quantile(0.05))
+    height = drops.quantile(0.95).maximum(distances.quantile(0.05) / 3)  # in case no ground is seen
     return bool(distances.quantile(0.98) > FAR * height)
 
 
