@@ -66,7 +66,9 @@ def _sees_far(capture: Capture, matches: Matches, frame: SceneFrame) -> bool:
         return True
     distances = matches.nearest
     drops = -frame.directions_to_field(matches.directions)[:, 2] * distances
-    height = drops.quantile(0.95).maximum(distances.quantile(0.05) / 3)  # in case no ground is seen
+    # Where no ground is seen, the nearest things or the cameras' own spread stand in for the height.
+    spread = capture.cameras.poses[capture.indices("train"), :, 3].std(0).norm()
+    height = drops.quantile(0.95).maximum(distances.quantile(0.05).minimum(spread))
     return bool(distances.quantile(0.98) > FAR * height)
 
 

@@ -43,7 +43,7 @@ def ring(radius, height, count=32):
     return [(radius * np.cos(turn), radius * np.sin(turn), height(number)) for number, turn in enumerate(turns)]
 
 
-def enclosure(folder, reach, top, above, white_wall=False):
+def enclosure(folder, reach, top, above, white_wall=False, aim=1.7):
     """Mottled ground, and walls `reach` away and `top` high, with one colour above them. The eye is at 1.5."""
 
     def paint(eye, directions):
@@ -56,7 +56,7 @@ def enclosure(folder, reach, top, above, white_wall=False):
         color[(side == 2) & (directions[..., 2] > 0)] = above
         return color
 
-    capture = drawn(folder, [(eye, (0, 0, 1.7)) for eye in ring(1.5, lambda _: 1.5)], paint)
+    capture = drawn(folder, [(eye, (0, 0, aim)) for eye in ring(1.5, lambda _: 1.5)], paint)
     dataset = nerfcli.Dataset(capture)
     return capture, dataset, SceneFrame(fit_scene(capture, dataset, SceneConfig()))
 
@@ -66,6 +66,11 @@ def enclosure(folder, reach, top, above, white_wall=False):
 def test_a_colour_overhead_is_sky_only_where_things_are_far(tmp_path, reach, top, is_sky, above):
     capture, dataset, frame = enclosure(tmp_path, reach, top, above)
     assert shows_sky(capture, dataset, match_corners(capture, dataset, 48), frame) == is_sky
+
+
+def test_a_ceiling_is_no_sky_although_no_picture_shows_the_floor(tmp_path):
+    capture, dataset, frame = enclosure(tmp_path, 3, 3.5, (0.95, 0.95, 0.95), aim=2.3)
+    assert not shows_sky(capture, dataset, match_corners(capture, dataset, 48), frame)
 
 
 def test_a_white_wall_under_a_white_sky_is_no_sky(tmp_path):
