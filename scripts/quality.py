@@ -4,7 +4,8 @@
 
 Exits with 1 if a figure is worse than the recorded mean by more than its tolerance, which follows from the spread over
 seeds. Nothing reads the clock, so other work may run meanwhile. `--set train.robust=false` shows what a setting is
-worth, and `--record --seeds 5` writes the table afresh.
+worth. A KEY such as nerfcli.training.objective.SKY_WEIGHT names a constant, or a function that `null` turns off.
+`--record --seeds 5` writes the table afresh.
 """
 
 import argparse
@@ -16,12 +17,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from importlib import import_module
 from io import StringIO
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 import yaml
@@ -104,6 +106,8 @@ ROWS = {
     "sky": Row("statue", 4, (sky,)),
     "few-views": Row("few-views", 2),
     "passers-by": Row("passers-by", 2),
+    "off-path": Row("off-path", 2),
+    "bad-frames": Row("bad-frames", 2),
     "backdrop": Row("on-white", 2),
 }
 
@@ -138,7 +142,11 @@ def held_out(pipeline: nerfcli.Pipeline, data: Path, downscale: float, scratch: 
 
 def measured(shared: Path, data: Path, name: str, settings: dict[str, Any]) -> Figures:
     row = ROWS[name]
-    with tempfile.TemporaryDirectory() as scratch:
+    constants = {key: value for key, value in settings.items() if key.startswith("nerfcli.")}
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as patches:
+        for target, value in constants.items():
+            patches.enter_context(mock.patch(target, mock.DEFAULT if value is None else value))
+        settings = {key: value for key, value in settings.items() if key not in constants}
         run, budget = (
             Path(scratch, "run"),
             {"max_steps": row.steps, "downscale": row.downscale, "checkpoint.previews": 0},
