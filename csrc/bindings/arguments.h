@@ -91,8 +91,7 @@ struct FieldArguments {
                    Array<const float, -1> color, const std::vector<int>& color_widths, const Halves& half_table)
         : grid(of),
           halves(half_table),
-          field{of.grid, checked_mlp(density, density_widths, GEOMETRY),
-                checked_mlp(color, color_widths, COLOR_ROWS)} {
+          field{of.grid, checked_mlp(density, density_widths, GEOMETRY), checked_mlp(color, color_widths, COLOR_ROWS)} {
         require(of.grid.input_dim == 3 && of.grid.features() <= density_widths.front() &&
                     density_widths.back() == GEOMETRY && color_widths.front() == GEOMETRY + HARMONICS,
                 "the networks do not fit the grid or each other");
@@ -107,7 +106,7 @@ struct MarchingArguments {
     Limit nearest, furthest;
     Array<const float, -1, 2> jitter;
     Array<const int64_t, -1, -1, -1> bits;
-    Array<const uint8_t, -1, -1, -1> clearance;
+    Array<const uint8_t, -1, -1, -1> gaps;
     Array<const float, 2, 3> bounds;
     float step;
     bool contracted;
@@ -116,11 +115,11 @@ struct MarchingArguments {
         const int64_t count = origins.shape(0);
         const size_t side = bits.shape(0);
         for (int axis = 0; axis < 3; ++axis)
-            require(bits.shape(axis) == side && clearance.shape(axis) == side, "the occupancy grid must be a cube");
+            require(bits.shape(axis) == side && gaps.shape(axis) == side, "the occupancy grid must be a cube");
         require(side >= 1 && side <= 256, "the occupancy grid must have 1 to 256 bricks along a side");
         require(step >= 1e-4f && step <= 4.f, "the step must be from 0.0001 to 4");
         require(count <= INT_MAX, "there are too many rays");
-        const Bricks bricks{reinterpret_cast<const unsigned long long*>(bits.data()), clearance.data(), bounds.data(),
+        const Bricks bricks{reinterpret_cast<const unsigned long long*>(bits.data()), gaps.data(), bounds.data(),
                             int(side)};
         return {origins.data(),
                 rows_of(directions, count),

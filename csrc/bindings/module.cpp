@@ -40,9 +40,9 @@ void bind_arguments(nb::module_& module) {
     using M = MarchingArguments;
     nb::class_<M>(module, "Marching")
         .def(nb::init<decltype(M::origins), decltype(M::directions), M::Limit, M::Limit, decltype(M::jitter),
-                      decltype(M::bits), decltype(M::clearance), decltype(M::bounds), float, bool>(),
+                      decltype(M::bits), decltype(M::gaps), decltype(M::bounds), float, bool>(),
              exact("origins"), exact("directions"), exact_or_none("near"), exact_or_none("far"), exact("jitter"),
-             exact("bits"), exact("clearance"), exact("bounds"), nb::arg("step"), exact("contracted"));
+             exact("bits"), exact("gaps"), exact("bounds"), nb::arg("step"), exact("contracted"));
 }
 
 void bind_stages(nb::module_& module) {

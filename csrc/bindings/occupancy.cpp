@@ -28,12 +28,12 @@ void bind_occupancy(nb::module_& module) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
     module.def(
         "wanted_bricks",
-        [](const Threads& threads, const Support& support, const std::optional<Cube<const Byte>>& clearance,
+        [](const Threads& threads, const Support& support, const std::optional<Cube<const Byte>>& gaps,
            const Cube<bool>& wanted) {
-            const int side = clearance ? side_of(wanted, *clearance) : side_of(wanted);
-            wanted_bricks(threads, support.data(), rows_of(clearance, side), side, wanted.data());
+            const int side = gaps ? side_of(wanted, *gaps) : side_of(wanted);
+            wanted_bricks(threads, support.data(), rows_of(gaps, side), side, wanted.data());
         },
-        exact("threads"), exact("support"), exact("clearance").none(), exact("wanted"), Unlocked());
+        exact("threads"), exact("support"), exact("gaps").none(), exact("wanted"), Unlocked());
 
     module.def(
         "dense_corners",
@@ -47,13 +47,13 @@ void bind_occupancy(nb::module_& module) {
     module.def(
         "occupy",
         [](const Threads& threads, const Cube<const int64_t>& corners, const Support& support,
-           const Array<const float, -1>& edges, const Cube<int64_t>& bits, const Cube<Byte>& clearance,
+           const Array<const float, -1>& edges, const Cube<int64_t>& bits, const Cube<Byte>& gaps,
            const Array<float, 2, 3>& bounds) {
-            const int side = side_of(corners, bits, clearance);
+            const int side = side_of(corners, bits, gaps);
             occupy(threads, reinterpret_cast<const Bits*>(corners.data()), support.data(), rows_of(edges, side + 1),
-                   side, reinterpret_cast<Bits*>(bits.data()), clearance.data(), bounds.data());
+                   side, reinterpret_cast<Bits*>(bits.data()), gaps.data(), bounds.data());
         },
-        exact("threads"), exact("corners"), exact("support"), exact("edges"), exact("bits"), exact("clearance"),
+        exact("threads"), exact("corners"), exact("support"), exact("edges"), exact("bits"), exact("gaps"),
         exact("bounds"), Unlocked());
 }
 

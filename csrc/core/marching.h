@@ -12,7 +12,7 @@ constexpr float MAX_HASTE = 9.f;
 
 struct Bricks {
     const unsigned long long* bits;
-    const unsigned char* clearance;
+    const unsigned char* gaps;
     const float* bounds;
     int side;
 
@@ -34,7 +34,7 @@ struct Bricks {
     SHARED unsigned occupied(unsigned cell) const { return unsigned(bits[cell >> 6] >> (cell & 63u)) & 1u; }
 
     // How many whole bricks of empty space surround the cell.
-    SHARED float empty_bricks(unsigned cell) const { return float(most(int(clearance[cell >> 6]), 1) - 1); }
+    SHARED float empty_bricks(unsigned cell) const { return float(most(int(gaps[cell >> 6]), 1) - 1); }
 };
 
 // Of one of a brick's cells, in a grid of `side` bricks each way.
@@ -44,7 +44,7 @@ SHARED void lowest_corner(int brick, int bit, int side, float cell_size, float* 
 }
 
 // The steps of one ray. Only those from `first` up to `end` can be in an occupied cell.
-struct Lattice {
+struct Stepping {
     float origin[3], direction[3];
     float start, stride, enter, leave, inverse_reach;
     float steps_in_brick, steps_in_inner_brick;  // at least this many steps cross a brick: anywhere, and in the box
@@ -52,10 +52,10 @@ struct Lattice {
     int first, end;
     bool contracted;
 
-    Lattice() = default;
+    Stepping() = default;
 
-    SHARED Lattice(const float* from, const float* towards, float nearest, float furthest, float jitter, float step,
-                   bool is_contracted, const Bricks& bricks)
+    SHARED Stepping(const float* from, const float* towards, float nearest, float furthest, float jitter, float step,
+                    bool is_contracted, const Bricks& bricks)
         : contracted(is_contracted) {
         float inverse[3], radius = 1.f;
         for (int axis = 0; axis < 3; ++axis) {

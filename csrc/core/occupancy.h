@@ -7,7 +7,7 @@ namespace nerf {
 using Bits = unsigned long long;
 using Byte = unsigned char;
 
-constexpr int CELLS = BRICK * BRICK * BRICK, SUPPORT_SIDE = 64, MAX_CLEARANCE = 12;
+constexpr int CELLS = BRICK * BRICK * BRICK, SUPPORT_SIDE = 64, MAX_GAP = 12;
 
 // How many bits apart two cells are that are neighbours along the axis.
 SHARED int bits_apart(int axis) { return 16 >> 2 * axis; }
@@ -51,9 +51,9 @@ struct Brick {
         return false;
     }
 
-    // With a `clearance`, only the occupied bricks and their neighbours are wanted.
-    SHARED bool wanted(const bool* support, const Byte* clearance) const {
-        return (!clearance || clearance[number()] <= 1) && touches(support);
+    // With `gaps`, only the occupied bricks and their neighbours are wanted.
+    SHARED bool wanted(const bool* support, const Byte* gaps) const {
+        return (!gaps || gaps[number()] <= 1) && touches(support);
     }
 
     SHARED Bits supported_cells(const bool* support) const {
@@ -92,12 +92,12 @@ struct Brick {
         return near[0];
     }
 
-    // Writes its bits, and its clearance as if it were alone. If it is occupied it marks its `layers`, of [3, side].
-    SHARED void occupy(const Bits* corners, const bool* support, Bits* bits, Byte* clearance, Byte* layers) const {
+    // Writes its bits, and its gap as if it were alone. If it is occupied it marks its `layers`, of [3, side].
+    SHARED void occupy(const Bits* corners, const bool* support, Bits* bits, Byte* gaps, Byte* layers) const {
         Bits cells = spread_to_cells(corners);
         if (cells) cells &= supported_cells(support);
         bits[number()] = cells;
-        clearance[number()] = cells ? 0 : MAX_CLEARANCE;
+        gaps[number()] = cells ? 0 : MAX_GAP;
         if (cells)
             for (int axis = 0; axis < 3; ++axis) layers[axis * side + place[axis]] = 1;
     }
@@ -106,7 +106,7 @@ struct Brick {
     SHARED void clear_along(int axis, int count, const Byte* __restrict before, Byte* __restrict after) const {
         const int here = number();
         for (int z = 0; z < count; ++z) after[here + z] = before[here + z];
-        for (int offset = 1 - MAX_CLEARANCE; offset < MAX_CLEARANCE; ++offset) {
+        for (int offset = 1 - MAX_GAP; offset < MAX_GAP; ++offset) {
             const int other = place[axis] + offset, there = here + offset * stride(axis);
             if (axis < 2 && (other < 0 || other >= side)) continue;
             const int first = axis < 2 ? 0 : most(-other, 0), end = axis < 2 ? count : least(count, side - other);

@@ -19,11 +19,12 @@ void write_samples(const Threads& threads, const Marching& marching, const int64
             Marcher marcher(marching, ray);
             for (int64_t sample = offsets[ray]; sample < offsets[ray + 1]; ++sample) {
                 // The compiler may round this copy of the test differently from the one that counted.
-                const float step = float(marcher.has_next(marching.bricks) ? marcher.next().number : marcher.lattice.end - 1);
+                const float step =
+                    float(marcher.has_next(marching.bricks) ? marcher.next().number : marcher.stepping.end - 1);
                 out.ray[sample] = ray;
-                out.distance[sample] = marcher.lattice.distance(step, out.length[sample]);
+                out.distance[sample] = marcher.stepping.distance(step, out.length[sample]);
                 out.travel[sample] = step * marching.step;
-                marcher.lattice.point(out.distance[sample], out.points + 3 * sample);
+                marcher.stepping.point(out.distance[sample], out.points + 3 * sample);
             }
         }
     });

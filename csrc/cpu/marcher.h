@@ -17,7 +17,7 @@ struct Marching {
     float step;
     bool contracted;
 
-    Lattice lattice(int64_t ray) const {
+    Stepping stepping(int64_t ray) const {
         return {origins + 3 * ray,
                 directions + 3 * ray,
                 nearest ? nearest[ray] : 0.f,
@@ -31,11 +31,11 @@ struct Marching {
 
 class Marcher {
 public:
-    Lattice lattice;
+    Stepping stepping;
 
     Marcher() = default;
     Marcher(const Marching& marching, int64_t ray)
-        : lattice(marching.lattice(ray)), untested(lattice.first), found(0) {}
+        : stepping(marching.stepping(ray)), untested(stepping.first), found(0) {}
 
     SHARED bool has_next(const Bricks& bricks) {
         while (is_searching()) {
@@ -45,7 +45,7 @@ public:
         return found;
     }
 
-    SHARED bool is_searching() const { return !found & (untested < lattice.end); }
+    SHARED bool is_searching() const { return !found & (untested < stepping.end); }
 
     struct Step {
         int number;
@@ -62,8 +62,8 @@ public:
     // Finds the cells of the next steps, for `test`. Only while it `is_searching`.
     SHARED void locate(const Bricks& bricks) {
         Floats length, point[3];
-        const Floats distance = lattice.distance(lane_numbers() + float(untested), length);
-        lattice.point(distance, point);
+        const Floats distance = stepping.distance(lane_numbers() + float(untested), length);
+        stepping.point(distance, point);
         store(distances, distance);
         store(lengths, length);
         for (int axis = 0; axis < 3; ++axis) store(points[axis], point[axis]);
@@ -74,9 +74,9 @@ public:
         unsigned occupied = 0;
         UNROLL
         for (int lane = LANES - 1; lane >= 0; --lane) occupied = 2 * occupied + bricks.occupied(cells[lane]);
-        found = occupied & ((1u << least(lattice.end - untested, LANES)) - 1);
+        found = occupied & ((1u << least(stepping.end - untested, LANES)) - 1);
         tested = untested;
-        untested += LANES + lattice.empty_steps(tested + LANES - 1, bricks.empty_bricks(cells[LANES - 1]));
+        untested += LANES + stepping.empty_steps(tested + LANES - 1, bricks.empty_bricks(cells[LANES - 1]));
     }
 
 private:

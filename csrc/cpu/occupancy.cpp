@@ -18,9 +18,9 @@ void for_each_row(const Threads& threads, int side, const Task& task) {
 
 }  // namespace
 
-void wanted_bricks(const Threads& threads, const bool* support, const Byte* clearance, int side, bool* wanted) {
+void wanted_bricks(const Threads& threads, const bool* support, const Byte* gaps, int side, bool* wanted) {
     for_each_row(threads, side, [=](Brick brick) {
-        for (; brick.place[2] < side; ++brick.place[2]) wanted[brick.number()] = brick.wanted(support, clearance);
+        for (; brick.place[2] < side; ++brick.place[2]) wanted[brick.number()] = brick.wanted(support, gaps);
     });
 }
 
@@ -51,9 +51,9 @@ int64_t dense_corners(const Threads& threads, const Field& field, float threshol
 }
 
 void occupy(const Threads& threads, const Bits* corners, const bool* support, const float* edges, int side, Bits* bits,
-            Byte* clearance, float* bounds) {
+            Byte* gaps, float* bounds) {
     const std::unique_ptr<Byte[]> spare(new Byte[side * side * side]);
-    Byte *before = spare.get(), *after = clearance;
+    Byte *before = spare.get(), *after = gaps;
     std::vector<Byte> marks(side * 3 * side);  // each task has layers of its own
     Byte* layers = marks.data();
     for_each_row(threads, side, [=](Brick brick) {

@@ -5,13 +5,13 @@
 
 namespace nerf {
 
-void wanted_bricks(const Threads& threads, const bool* support, const Byte* clearance, int side, bool* wanted);
+void wanted_bricks(const Threads& threads, const bool* support, const Byte* gaps, int side, bool* wanted);
 
 // Returns how many bricks were wanted.
 int64_t dense_corners(const Threads& threads, const Field& field, float threshold, const bool* wanted, int side,
                       Bits* corners);
 
 void occupy(const Threads& threads, const Bits* corners, const bool* support, const float* edges, int side, Bits* bits,
-            Byte* clearance, float* bounds);
+            Byte* gaps, float* bounds);
 
 }  // namespace nerf

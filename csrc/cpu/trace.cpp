@@ -8,7 +8,7 @@ namespace {
 constexpr int CHUNKS_FOR_A_THREAD = 4, RAYS_IN_A_RENDERED_CHUNK = 1024;
 
 // Chunks get smaller towards the end, so that the threads finish together. They go from the last ray to the first,
-// since a step's last rays are probes, which cost too little to even anything out.
+// since a step's last rays are the further ones, which cost too little to even anything out.
 int64_t end_ray(int64_t chunk, int64_t chunks, int64_t rays) {
     const double left = double(chunks - chunk) / double(chunks);
     return int64_t(double(rays) * left * left);
@@ -30,7 +30,7 @@ public:
         const float* from = packet.features(number);
         for (int at = 0; at < width; at += LANES) store(features + count * width + at, load(from + at));
         for (int axis = 0; axis < 3; ++axis) {
-            directions[axis * BLOCK + count] = ray.marcher.lattice.direction[axis];
+            directions[axis * BLOCK + count] = ray.marcher.stepping.direction[axis];
             points[axis * BLOCK + count] = packet.coordinate(number, axis);
         }
         if (++count < BLOCK) return;

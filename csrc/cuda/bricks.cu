@@ -4,18 +4,18 @@
 
 using namespace nerf;
 
-KERNEL wanted_bricks(Index count, int side, const bool* support, const unsigned char* clearance, bool* wanted) {
+KERNEL wanted_bricks(Index count, int side, const bool* support, const unsigned char* gaps, bool* wanted) {
     const Index index = thread_index();
-    if (index < count) wanted[index] = Brick::numbered(int(index), side).wanted(support, clearance);
+    if (index < count) wanted[index] = Brick::numbered(int(index), side).wanted(support, gaps);
 }
 
 // Threads that mark the same layer all write the same value.
-KERNEL occupy(Index count, int side, const Index* corners, const bool* support, Index* bits,
-              unsigned char* clearance, unsigned char* layers) {
+KERNEL occupy(Index count, int side, const Index* corners, const bool* support, Index* bits, unsigned char* gaps,
+              unsigned char* layers) {
     const Index index = thread_index();
     if (index >= count) return;
     Brick::numbered(int(index), side)
-        .occupy(reinterpret_cast<const Bits*>(corners), support, reinterpret_cast<Bits*>(bits), clearance, layers);
+        .occupy(reinterpret_cast<const Bits*>(corners), support, reinterpret_cast<Bits*>(bits), gaps, layers);
 }
 
 KERNEL clear_along(Index count, int side, int axis, const unsigned char* before, unsigned char* after) {

@@ -33,7 +33,7 @@ KERNEL march_waves(Index count, Course course, FieldWeights field, const Value* 
         float optical_depths[TEAM];
         Team::gather(optical_depths, [&](int member) {
             if (member >= found) return 0.f;
-            return course.step * field.density(table, sample_at(marcher.lattice, float(steps[member])).point);
+            return course.step * field.density(table, sample_at(marcher.stepping, float(steps[member])).point);
         });
         if (found) marcher.absorb(steps, optical_depths, found, stop_optical_depth, paths, waves, capacity, counts);
     }
@@ -46,7 +46,7 @@ KERNEL resample_waves(Index count, Course course, int shaded_samples, Path* path
     const Index ray = thread_index();
     if (ray >= count || paths[ray].wave < 0) return;
     const Path path = paths[ray];
-    const Lattice lattice = course.lattice(ray);
+    const Stepping stepping = course.stepping(ray);
     Index first = 0;
     int room = 0;
     // The first pass counts, and the second writes. They are one piece of code, so they round alike.
@@ -54,7 +54,7 @@ KERNEL resample_waves(Index count, Course course, int shaded_samples, Path* path
     for (int pass = 0; pass < 2; ++pass) {
         const auto keep = [&](int number, float step, float optical_depth) {
             if (number >= room) return;
-            Sample sample = sample_at(lattice, step);
+            Sample sample = sample_at(stepping, step);
             sample.travel = step * course.step, sample.optical_depth = optical_depth, sample.ray = int(ray);
             samples[first + number] = sample;
         };

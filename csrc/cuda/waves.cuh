@@ -52,22 +52,22 @@ struct Course {
     float step;
     int contracted;
 
-    SHARED Lattice lattice(Index ray) const {
+    SHARED Stepping stepping(Index ray) const {
         return {origins + 3 * ray, directions + 3 * ray, nearest ? nearest[ray] : 0.f, furthest ? furthest[ray] : ENDLESS,
                 jitter[2 * ray], step, contracted != 0, bricks};
     }
 };
 
-SHARED Sample sample_at(const Lattice& lattice, float step) {
+SHARED Sample sample_at(const Stepping& stepping, float step) {
     Sample sample{};
-    sample.distance = lattice.distance(step, sample.length);
-    lattice.point(sample.distance, sample.point);
+    sample.distance = stepping.distance(step, sample.length);
+    stepping.point(sample.distance, sample.point);
     return sample;
 }
 
 // A team's place along its ray. When that ray is finished, it takes the next one that no team has had.
 struct Marcher {
-    Lattice lattice{};
+    Stepping stepping{};
     Index ray = 0;
     int number = 0, last_wave = NONE;
     float optical_depth = 0.f;
@@ -77,8 +77,8 @@ struct Marcher {
     SHARED int search(const Course& course, Path* paths, Counts* counts, int* steps) {
         int found = 0;
         for (bool searching = !out_of_rays; Team::any(searching);
-             searching = !out_of_rays && found < TEAM && (number < lattice.end || !found)) {
-            const bool finished = searching && number >= lattice.end;
+             searching = !out_of_rays && found < TEAM && (number < stepping.end || !found)) {
+            const bool finished = searching && number >= stepping.end;
             const Index next = Team::from_leader([&] { return finished ? fetch_add(&counts->rays, 1) : Index(0); });
             if (finished) begin(course, paths, next);
             searching &= !out_of_rays;
@@ -109,7 +109,7 @@ struct Marcher {
             optical_depth += wave.optical_depths[at] = least(optical_depths[at], MAX_OPTICAL_DEPTH);
             wave.used = at + 1;
         }
-        if (optical_depth >= stop) number = lattice.end;
+        if (optical_depth >= stop) number = stepping.end;
         if (!Team::leads()) return;
         const Index place = fetch_add(&counts->waves, 1);
         if (place >= capacity) {  // as all later places will be
@@ -126,8 +126,8 @@ private:
     SHARED void begin(const Course& course, Path* paths, Index next) {
         out_of_rays = next >= course.rays;
         if (out_of_rays) return;
-        lattice = course.lattice(ray = next);
-        number = lattice.first;
+        stepping = course.stepping(ray = next);
+        number = stepping.first;
         last_wave = NONE;
         optical_depth = 0.f;
         if (Team::leads()) paths[ray] = {NONE, 0.f, 0, 0};
@@ -135,9 +135,9 @@ private:
 
     // 0 if the step is in an occupied cell, and otherwise how many steps may be passed over.
     SHARED int skip(const Bricks& bricks, int step) const {
-        if (step >= lattice.end) return 1;
-        const unsigned cell = bricks.cell(sample_at(lattice, float(step)).point);
-        return bricks.occupied(cell) ? 0 : most(1, lattice.empty_steps(step, bricks.empty_bricks(cell)));
+        if (step >= stepping.end) return 1;
+        const unsigned cell = bricks.cell(sample_at(stepping, float(step)).point);
+        return bricks.occupied(cell) ? 0 : most(1, stepping.empty_steps(step, bricks.empty_bricks(cell)));
     }
 };
 

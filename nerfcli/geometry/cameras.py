@@ -13,7 +13,7 @@ from nerfcli.geometry.lenses import Lens, to_direction, to_plane
 
 Triple = tuple[Tensor, Tensor, Tensor]
 SURVEYED_AT_ONCE = 2048  # cameras
-PROBES = 9  # along a side of the picture
+SIDE_RAYS = 9  # along a side of the picture
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Cameras(nn.Module):
         if terms:
             table = torch.cat([self.intrinsics, self.distortion, self.lens[:, None]], 1).detach().cpu().double()
             distinct, which = table.unique(dim=0, return_inverse=True)
-            u, v = torch.cartesian_prod(*[torch.linspace(0, 1, PROBES, dtype=table.dtype)] * 2).T
+            u, v = torch.cartesian_prod(*[torch.linspace(0, 1, SIDE_RAYS, dtype=table.dtype)] * 2).T
             reaches = []
             for part in distinct.split(SURVEYED_AT_ONCE):
                 (fx, fy, cx, cy), rows = part[:, :4].T[..., None], part[:, 4:-1]

@@ -5,7 +5,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from nerfcli.subject.region import Region, lattice
+from nerfcli.subject.region import Region, even_shares
 from nerfcli.subject.views import FLATTEST, DepthMap, look_up
 
 # A view votes with weight up to 1 near the surface that it sees. Far in front it still says "empty", and far behind
@@ -18,7 +18,7 @@ OUTLINE = 0.15  # a lower cosine is taken for a jump in depth
 GUESS_CELLS = 32
 
 
-def _clearance(view: DepthMap, points: Tensor, mode: str = "bilinear") -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _in_front(view: DepthMap, points: Tensor, mode: str = "bilinear") -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """How far in front of the view's surface each point is, that surface's cosine, and `DepthMap.locate`."""
     places, framed = view.locate(points)
     depth, facing = look_up(view.shape, places, mode)
@@ -31,8 +31,8 @@ def disagreement(views: list[DepthMap], hits: Tensor, region: Region) -> float:
     some = hits[:: len(hits) // 4000 + 1]
     gaps = []
     for view in views:
-        clearance, facing, _, framed = _clearance(view, some)
-        gaps.append(clearance[framed & (facing > FLATTEST) & (clearance.abs() < 0.03 * region.longest)].abs())
+        ahead, facing, _, framed = _in_front(view, some)
+        gaps.append(ahead[framed & (facing > FLATTEST) & (ahead.abs() < 0.03 * region.longest)].abs())
     return float(torch.cat(gaps).median().nan_to_num())
 
 
@@ -40,8 +40,8 @@ def witnesses(views: list[DepthMap], points: Tensor, band: float) -> Tensor:
     """How many views see a surface at each point."""
     count = torch.zeros_like(points[:, 0])
     for view in views:
-        clearance, _, _, framed = _clearance(view, points, "nearest")
-        count += framed & (clearance.abs() < 2 * band)
+        ahead, _, _, framed = _in_front(view, points, "nearest")
+        count += framed & (ahead.abs() < 2 * band)
     return count
 
 
@@ -49,8 +49,8 @@ def usual_color(views: list[DepthMap], hits: Tensor, band: float) -> Tensor:
     """The median colour [3] in which the views show points of the surface."""
     some, colors = hits[:: len(hits) // 4000 + 1], []
     for view in views:
-        clearance, _, places, framed = _clearance(view, some, "nearest")
-        colors.append(look_up(view.color.to(some.dtype), places[framed & (clearance.abs() < 2 * band)], "nearest"))
+        ahead, _, places, framed = _in_front(view, some, "nearest")
+        colors.append(look_up(view.color.to(some.dtype), places[framed & (ahead.abs() < 2 * band)], "nearest"))
     seen = torch.cat(colors, 1)
     return seen.median(1).values if seen.shape[1] else some.new_full((3,), 128)
 
@@ -65,7 +65,7 @@ class FusedDistance:
     def _votes(self, points: Tensor) -> tuple[Tensor, Tensor]:
         total, weights, far_total, far_weights = points.new_zeros(4, len(points))
         for view in self.views:
-            distance, facing, _, framed = _clearance(view, points)
+            distance, facing, _, framed = _in_front(view, points)
             distance = distance.div_(self.band).clamp_(-4, 4)
             near = distance.square().neg_().exp_().mul_(facing.square()).mul_(framed)
             # An outline's pixels, which face nowhere, do not carve: that keeps parts as thin as a pixel.
@@ -83,7 +83,7 @@ class FusedDistance:
     def _guess(self) -> Tensor:
         """A coarse volume in which space that hardly any camera frames is like the nearest space that some do."""
         counts = (self.region.cells(GUESS_CELLS) + 1).tolist()
-        total, weights = self._votes(self.region.at(lattice(counts, self.region.low).view(-1, 3)))
+        total, weights = self._votes(self.region.at(even_shares(counts, self.region.low).view(-1, 3)))
         unknown = (weights < 0.9 * HIDDEN_VOTE * min(3, len(self.views))).view(counts).cpu().numpy()
         signs = torch.where(total < 0, -1.0, 1.0).view(counts).cpu().numpy()
         nearest = ndimage.distance_transform_edt(unknown, return_distances=False, return_indices=True)
@@ -104,10 +104,10 @@ def blend_colors(views: list[DepthMap], points: Tensor, normals: Tensor, band: f
         color = view.color.to(points.dtype)
         for start in range(0, len(points), 1 << 16):
             part = slice(start, start + (1 << 16))
-            clearance, facing, places, framed = _clearance(view, points[part], "nearest")
+            ahead, facing, places, framed = _in_front(view, points[part], "nearest")
             toward = functional.normalize(view.position - points[part], dim=1)
             cosine = torch.einsum("pi,pi->p", toward, normals[part]).clamp_(min=0)
-            miss = clearance.div_(band).square_()
+            miss = ahead.div_(band).square_()
             visible = framed & (miss < 16) & (cosine > 0)
             weight = (
                 cosine.square_().square_().add_(1e-4).mul_(facing + 0.02).div_(miss.add_(1).square_()).mul_(visible)

@@ -42,7 +42,7 @@ class _SparseVolume:
 
 
 def _triangulate(tiles: np.ndarray, values: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each vertex, the number of its lattice edge and how far along that it lies; and the faces."""
+    """For each vertex, the number of its cell's edge and how far along that it lies; and the faces."""
     side = TILE + 1
     stacked = values.reshape(-1, side, side)
     inside_a_tile = np.ones(stacked.shape, bool)

@@ -143,7 +143,7 @@ class SeenSurface:
         def of_subject(points: Tensor) -> Tensor:
             if not self.subject:
                 return signed(points)
-            # Where the support hides the subject's foot, its sides go straight down.
+            # Where the floor hides the subject's foot, its sides go straight down.
             return signed(self.subject.lifted(points)).maximum(self.subject.outside(points) / self.band)
 
         def at_shares(shares: np.ndarray) -> np.ndarray:

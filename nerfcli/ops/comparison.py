@@ -80,8 +80,8 @@ def _stepped(op: Op, device: torch.device) -> list[Tensor]:
 
 
 def _wanted(op: Op, device: torch.device) -> list[Tensor]:
-    (_, support), clearance = moved(examples.to_occupy(17), device), examples.bricks(16).clearance.to(device)
-    return [op(support, 17, None), op(support, 16, clearance)]
+    (_, support), gaps = moved(examples.to_occupy(17), device), examples.bricks(16).gaps.to(device)
+    return [op(support, 17, None), op(support, 16, gaps)]
 
 
 OUTPUTS: dict[str, Outputs] = {

@@ -56,9 +56,9 @@ def bricks(side: int = 12) -> Bricks:
     centres = torch.tensor([[0.5, 0.45, 0.55], [0.15, 0.75, 0.3], [0.9, 0.2, 0.5]], dtype=torch.float32) * side
     filled = torch.cdist(places, centres).amin(1) < 0.17 * side
     bits = reference.pack_bricks(uniform(side**3, BRICK**3) * filled[:, None], 0.5)
-    clearance = torch.cdist(places, places[filled], p=torch.inf).amin(1).to(torch.uint8)
+    gaps = torch.cdist(places, places[filled], p=torch.inf).amin(1).to(torch.uint8)
     bounds = torch.stack([places[filled].amin(0), places[filled].amax(0) + 1]) * (2 / side) - 1
-    return Bricks(bits.view(side, side, side), clearance.view(side, side, side), bounds)
+    return Bricks(bits.view(side, side, side), gaps.view(side, side, side), bounds)
 
 
 def to_occupy(side: int) -> tuple[Tensor, Tensor]:

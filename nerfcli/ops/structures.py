@@ -10,14 +10,14 @@ from nerfcli.ops.grid_layout import GridLayout
 
 BRICK = 4  # cells along a side of a brick, whose 64 cells are the bits of one integer
 SUPPORT_SIDE = 64
-MAX_CLEARANCE = 12
+MAX_GAP = 12
 
 
 class Bricks(NamedTuple):
     """An occupancy grid over the cube. Cell (x, y, z) of a brick is bit 16 x + 4 y + z."""
 
     bits: Tensor  # int64 [B, B, B], indexed x, y, z
-    clearance: Tensor  # uint8 [B, B, B]: no brick nearer than this, in the max norm, has a bit set
+    gaps: Tensor  # uint8 [B, B, B]: no brick nearer than this, in the max norm, has a bit set
     bounds: Tensor  # [2, 3]: the lowest and highest corner, in the cube, of a box around all set bits
 
 

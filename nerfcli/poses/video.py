@@ -72,21 +72,21 @@ class Video:
 
 def open_video(path: Path) -> Video:
     command = [*_reading(path), "-vf", "showinfo", "-frames:v", "1", "-f", "null", "-"]
-    probe = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
+    asked = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
     # Anchored, because the same output quotes the file's name and its tags.
-    about = "\n".join(re.findall(r"^\[Parsed_showinfo.*", probe.stderr, re.MULTILINE))
+    about = "\n".join(re.findall(r"^\[Parsed_showinfo.*", asked.stderr, re.MULTILINE))
     colors = re.search(r"color_space:(\S+) color_primaries:(\S+) color_trc:(\S+)", about)
     size = re.search(r" s:(\d+)x(\d+)", about)
-    if probe.returncode or not colors or not size:
-        raise _unreadable(path, probe.stderr)
+    if asked.returncode or not colors or not size:
+        raise _unreadable(path, asked.stderr)
     encoding = Encoding(_TRANSFERS.get(colors[3], "srgb"), _PRIMARIES.get(colors[2], BT709))
     matrix = _likely_matrix(encoding, int(size[1]), int(size[2])) if colors[1] in ("unknown", "reserved") else "auto"
     # The average, which the rate that filters are told is not when it varies.
     stated_rate = re.search(
-        r"^  Stream #0.*: Video: .*, (\d+(?:\.\d+)?) fps", probe.stderr.partition("\nOutput #0")[0], re.MULTILINE
+        r"^  Stream #0.*: Video: .*, (\d+(?:\.\d+)?) fps", asked.stderr.partition("\nOutput #0")[0], re.MULTILINE
     )
     rate = float(stated_rate[1]) if stated_rate else 0
-    duration = re.search(r"^  Duration: (\d+):(\d+):([\d.]+)", probe.stderr, re.MULTILINE)
+    duration = re.search(r"^  Duration: (\d+):(\d+):([\d.]+)", asked.stderr, re.MULTILINE)
     seconds = 3600 * int(duration[1]) + 60 * int(duration[2]) + float(duration[3]) if duration else 0
     require_few_enough_frames(path, round(rate * seconds))
     return Video(path, encoding, matrix, rate or _USUAL_RATE, round(rate * seconds) or None)

@@ -10,8 +10,8 @@ from torch import Tensor
 from nerfcli.geometry.rays import Crop
 
 CHEAP_PICTURE = 1 << 16  # rays; so few take no time worth saving
-# Fibonacci lattices (Niederreiter 1992): for each number of points, the stride of their second coordinate.
-LATTICES = {5: 2, 13: 5, 21: 8}  # an even number would lean to one side of the centre
+# Fibonacci point sets (Niederreiter 1992): for each number of points, the stride of their second coordinate.
+STRIDES = {5: 2, 13: 5, 21: 8}  # an even number would lean to one side of the centre
 SUBPIXELS_FOR_A_RAY = 3.2
 # In pixels: over what distance a picture's colours stay alike, and within which they hardly change.
 CORRELATION_LENGTH, SMOOTH_LENGTH = 2.5, 0.15
@@ -51,10 +51,10 @@ class Pattern:
 
 
 def ray_pattern(subpixels: tuple[int, int], size: tuple[int, int]) -> Pattern:
-    """A ray for each subpixel or, in a picture where that is costly, about a third as many on a lattice."""
+    """A ray for each subpixel or, in a picture where that is costly, about a third as many, evenly spread."""
     area = math.prod(subpixels)
-    if area >= min(LATTICES) and area * math.prod(size) > CHEAP_PICTURE:
-        return _lattice(min(count for count in LATTICES if count * SUBPIXELS_FOR_A_RAY >= area))
+    if area >= min(STRIDES) and area * math.prod(size) > CHEAP_PICTURE:
+        return _fibonacci(min(count for count in STRIDES if count * SUBPIXELS_FOR_A_RAY >= area))
     parts = _centres_of_parts(*subpixels)
     if area == 1:
         return Pattern(parts, parts, torch.ones(1, 1, 1))
@@ -67,10 +67,10 @@ def _centres_of_parts(*counts: int) -> Tensor:
 
 
 @cache
-def _lattice(count: int) -> Pattern:
+def _fibonacci(count: int) -> Pattern:
     """No two of its rays share a row, a column or their steps' offset, so they average better than a grid's."""
-    places = (torch.arange(count)[:, None] * torch.tensor([1, LATTICES[count]]) / count + 0.5) % 1
-    return Pattern(places, places[torch.arange(count) * LATTICES[count] % count], _kriged(places))
+    places = (torch.arange(count)[:, None] * torch.tensor([1, STRIDES[count]]) / count + 0.5) % 1
+    return Pattern(places, places[torch.arange(count) * STRIDES[count] % count], _kriged(places))
 
 
 def _kriged(places: Tensor) -> Tensor:

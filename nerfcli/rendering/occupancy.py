@@ -16,7 +16,7 @@ class Occupancy(nn.Module):
 
     support: Tensor
     bits: Tensor
-    clearance: Tensor
+    gaps: Tensor
     bounds: Tensor
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Occupancy(nn.Module):
 
     @property
     def bricks(self) -> Bricks:
-        return Bricks(self.bits, self.clearance, self.bounds)
+        return Bricks(self.bits, self.gaps, self.bounds)
 
     @property
     def empty(self) -> Tensor:
@@ -39,14 +39,14 @@ class Occupancy(nn.Module):
     def fill(self) -> None:
         """Occupy the whole support."""
         corners = self.support.new_full((SUPPORT_SIDE // BRICK,) * 3, -1, dtype=torch.int64)
-        self.bits, self.clearance, self.bounds = reference.occupy(corners, self.support)
+        self.bits, self.gaps, self.bounds = reference.occupy(corners, self.support)
 
     def update(
         self, ops: Backend, dense_corners: Callable[[Tensor], tuple[Tensor, Tensor]], resolution: int, everywhere: bool
     ) -> Tensor:
         """Probe the whole support, or only in and around what is occupied now. Returns the number of points probed."""
         side = resolution // BRICK
-        around = None if everywhere or side != len(self.bits) else self.clearance
+        around = None if everywhere or side != len(self.bits) else self.gaps
         corners, probed = dense_corners(ops.wanted_bricks(self.support, side, around))
-        self.bits, self.clearance, self.bounds = ops.occupy(corners, self.support)
+        self.bits, self.gaps, self.bounds = ops.occupy(corners, self.support)
         return probed * BRICK**3

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nerfcli.geometry.cameras import Cameras
 
-PROBES = 17  # rays along each side of a picture
+SIDE_RAYS = 17  # rays along each side of a picture
 
 
 def picture_grid(columns: int, rows: int, to_edges: bool = False) -> Tensor:
@@ -23,8 +23,10 @@ def directions_through(cameras: Cameras, uv: Tensor) -> Tensor:
 
 
 def own_rays(cameras: Cameras) -> Tensor:
-    """A grid of rays from edge to edge [N, PROBES, PROBES, 3], in each camera's own axes."""
-    return directions_through(cameras, picture_grid(PROBES, PROBES, to_edges=True)) @ cameras.poses[:, None, :, :3]
+    """A grid of rays from edge to edge [N, SIDE_RAYS, SIDE_RAYS, 3], in each camera's own axes."""
+    return (
+        directions_through(cameras, picture_grid(SIDE_RAYS, SIDE_RAYS, to_edges=True)) @ cameras.poses[:, None, :, :3]
+    )
 
 
 def is_panoramic(cameras: Cameras) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.frame import SceneFrame
-from nerfcli.scene.frustums import PROBES, bounding_planes, own_rays
+from nerfcli.scene.frustums import SIDE_RAYS, bounding_planes, own_rays
 from nerfcli.scene.silhouettes import Silhouettes
 
 WRONG_MATTES = 0.06  # the share of the views of a place that may call it empty
@@ -45,7 +45,7 @@ class Hull:
         floor = silhouettes.floor
         self.floor = floor and (frame.points_to_field(floor[0]).float(), frame.directions_to_field(floor[1]).float())
         self.planes = bounding_planes(self.cameras)
-        rays, step = own_rays(self.cameras), silhouettes.extents / (PROBES - 1)
+        rays, step = own_rays(self.cameras), silhouettes.extents / (SIDE_RAYS - 1)
         across, down = (rays.diff(dim=axis).norm(dim=-1).amin((1, 2)).clamp(min=1e-9) for axis in (2, 1))
         self.blocks_per_radian = torch.maximum(step[:, 0] / across, step[:, 1] / down)[:, None] * 1.05
         shares = SEEN_BY_CUT + (SEEN_BY_ANY - SEEN_BY_CUT) * (2 * silhouettes.cut).clamp(max=1)

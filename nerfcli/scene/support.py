@@ -34,22 +34,22 @@ CLEAR_UNSEEN = 0.85  # of the least distance from a camera to a known point: nea
 FAR = 4.0  # a background has to be somewhere, however few see it
 
 
-def _lattice(frame: SceneFrame) -> Tensor:
+def _vertices(frame: SceneFrame) -> Tensor:
     """The cells' corners in the field's space, [3, 65, 65, 65]."""
     cube = torch.stack(torch.meshgrid(*[torch.linspace(-1, 1, RESOLUTION + 1)] * 3, indexing="ij"))
     return expand(cube.movedim(0, -1)).movedim(-1, 0).contiguous() if frame.contracted else cube
 
 
-def _heights(lattice: Tensor, cells: Tensor, size: int, planes: Tensor) -> Tensor:
+def _heights(vertices: Tensor, cells: Tensor, size: int, planes: Tensor) -> Tensor:
     """How far the corners of each cell [P, 3] are inside each of its own planes [P, 4, 4], as [4, 8, P]."""
     strides = torch.tensor([(RESOLUTION + 1) ** 2, RESOLUTION + 1, 1]) * size
     corners = ((OCTANTS * strides).sum(1, keepdim=True) + (cells * strides).sum(1)).flatten()
-    x, y, z = (axis.flatten().index_select(0, corners).view(8, -1) for axis in lattice)
+    x, y, z = (axis.flatten().index_select(0, corners).view(8, -1) for axis in vertices)
     a, b, c, offset = planes.permute(2, 1, 0).contiguous()[:, :, None]
     return torch.addcmul(offset, a, x).addcmul_(b, y).addcmul_(c, z)
 
 
-def _seen_cells(lattice: Tensor, planes: Tensor) -> Tensor:
+def _seen_cells(vertices: Tensor, planes: Tensor) -> Tensor:
     """The cells that reach into some camera's pyramid. Only those that its planes cut are divided further."""
     seen = {size: torch.zeros((RESOLUTION // size,) * 3, dtype=torch.bool) for size in (8, 4, 2, 1)}
     rounds, start = -(-len(planes) // CAMERAS_AT_ONCE), all_cells(RESOLUTION // 8)
@@ -59,7 +59,7 @@ def _seen_cells(lattice: Tensor, planes: Tensor) -> Tensor:
         for size, grid in seen.items():
             unseen = ~grid[cells.unbind(1)]
             cells, cameras = cells[unseen], cameras[unseen]
-            heights = _heights(lattice, cells, size, planes[cameras])
+            heights = _heights(vertices, cells, size, planes[cameras])
             touched = heights.amax(1).amin(0) >= 0
             grid[cells[touched if size == 1 else heights.amin((0, 1)) >= 0].unbind(1)] = True
             if size > 1:
@@ -70,7 +70,7 @@ def _seen_cells(lattice: Tensor, planes: Tensor) -> Tensor:
 
 
 def _clear_near(
-    support: Tensor, lattice: Tensor, position: Tensor, planes: Tensor, nearest: float, frame: SceneFrame
+    support: Tensor, vertices: Tensor, position: Tensor, planes: Tensor, nearest: float, frame: SceneFrame
 ) -> None:
     """Empty the cells whose corners are all close to a camera."""
     reach = position + CLEAR_AHEAD * nearest * (all_cells(3) - 1)
@@ -78,7 +78,7 @@ def _clear_near(
         (((contract(reach) if frame.contracted else reach) + 1) * RESOLUTION / 2).clamp(0, RESOLUTION).aminmax(dim=0)
     )
     x, y, z = (slice(int(start), int(end) + 1) for start, end in zip(low, high, strict=True))
-    corners = lattice[:, x, y, z]
+    corners = vertices[:, x, y, z]
     distance = (corners - position[:, None, None, None]).square().sum(0).sqrt() / nearest
     ahead = (planes @ pad(corners.flatten(1), (0, 0, 0, 1), value=1)).amin(0).view_as(distance) > 0
     kept = distance > torch.where(ahead, CLEAR_AHEAD, CLEAR_AROUND)
@@ -121,13 +121,13 @@ def _drop_doubtful(support: Tensor, points: Tensor, cameras: Cameras, planes: Te
 def _in_view(capture: Capture, matches: Matches | None, frame: SceneFrame) -> Tensor:
     training = torch.tensor(capture.indices("train"))
     cameras = frame.cameras_to_field(capture.cameras[training])
-    lattice, planes = _lattice(frame), bounding_planes(cameras).float()
-    support = _seen_cells(lattice, planes)
+    vertices, planes = _vertices(frame), bounding_planes(cameras).float()
+    support = _seen_cells(vertices, planes)
     if (points := known_points(capture, matches, frame)) is not None:
         _drop_doubtful(support, points, cameras, planes, frame)
     if (room := room_around(capture, matches, frame)) is not None:
         for view in evenly(len(training), MAX_CLEARINGS).tolist():
-            _clear_near(support, lattice, cameras.poses[view, :, 3].float(), planes[view], float(room[view]), frame)
+            _clear_near(support, vertices, cameras.poses[view, :, 3].float(), planes[view], float(room[view]), frame)
     return support
 
 

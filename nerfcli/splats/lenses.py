@@ -11,7 +11,7 @@ from nerfcli.splats.kernels.structures import Pinhole
 
 Size = tuple[int, int]
 
-PROBES = 65  # along a side of the picture
+SIDE_RAYS = 65  # along a side of the picture
 WIDEST_SLOPE = 1.6  # about 58 degrees from the axis; past it, a cube's faces take fewer pixels than one pinhole
 BORDER = 2  # pixels round what a face must hold, for the resampling
 _X, _Y, _Z = np.eye(3)
@@ -49,13 +49,13 @@ def faces_of(camera: Cameras, size: Size) -> list[Face]:
     focal, centre = intrinsics.reshape(2, 2) * size
     if is_pinhole(camera):
         return [Face(Pinhole.of(pose, focal, centre, size), size)]
-    uv = torch.cartesian_prod(*[torch.linspace(0, 1, PROBES)] * 2)
+    uv = torch.cartesian_prod(*[torch.linspace(0, 1, SIDE_RAYS)] * 2)
     local, focal = camera.rays(0, uv)[1].double().numpy() @ pose[:, :3], np.abs(focal)
     narrow = (np.abs(local[:, :2]) < WIDEST_SLOPE * local[:, 2:]).all()
     faces = []
     for turn in _CUBE[:1] if narrow else _CUBE:
         turned = local @ turn
-        # The probes are far apart, so a cube's face takes those well beyond its edges, and is cut back.
+        # The rays are far apart, so a cube's face takes those well beyond its edges, and is cut back.
         near = turned[(np.abs(turned[:, :2]) < WIDEST_SLOPE * turned[:, 2:]).all(1)]
         slopes = np.clip(near[:, :2] / near[:, 2:], *((None, None) if narrow else (-1, 1)))
         if len(slopes) and np.ptp(slopes, axis=0).all():

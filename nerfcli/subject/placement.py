@@ -68,8 +68,8 @@ def placement(
 
 
 def standing_up(frame: SceneFrame, subject: Subject | None) -> np.ndarray:
-    """Up in the field's space: away from the subject's support, or else the scene's."""
-    return subject.up if subject and subject.support else frame.upright_to_field.rotation[:, 2]
+    """Up in the field's space: away from the subject's floor, or else the scene's."""
+    return subject.up if subject and subject.floor else frame.upright_to_field.rotation[:, 2]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The box in field space that is searched for a surface, and the lattice of cells that fills it."""
+"""The box in field space that is searched for a surface, and the cells that fill it."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -68,7 +68,7 @@ class Region:
         return ((self.high - self.low) / self.longest * resolution).round().long().clamp(min=2)
 
 
-def lattice(counts: list[int], like: Tensor) -> Tensor:
+def even_shares(counts: list[int], like: Tensor) -> Tensor:
     """Shares from 0 to 1, ends included, as [*counts, len(counts)]."""
     steps = [torch.linspace(0, 1, count, dtype=like.dtype, device=like.device) for count in counts]
     return torch.stack(torch.meshgrid(*steps, indexing="ij"), -1)

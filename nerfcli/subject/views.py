@@ -14,7 +14,7 @@ from nerfcli.evaluation.depth import skin_distance, skin_within
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Rays
 from nerfcli.pipeline import Pipeline
-from nerfcli.subject.region import Region, lattice
+from nerfcli.subject.region import Region, even_shares
 
 SURVEY_VIEWS = 192
 SURVEY_RAYS = 300_000
@@ -77,9 +77,9 @@ def _spread(poses: Tensor) -> Iterator[int]:
 def _window(cameras: Cameras, camera: int, region: Region, distance: float) -> Window | None:
     # Projected points find a small box, and rays find one that fills the picture or holds the camera.
     steps = 32
-    uv = lattice([steps + 1] * 2, region.low).view(-1, 2)
+    uv = even_shares([steps + 1] * 2, region.low).view(-1, 2)
     through = uv[region.exit(*cameras.rays(camera, uv)) > 0]
-    projected, framed = cameras.project(camera, region.at(lattice([7] * 3, region.low).view(-1, 3)))
+    projected, framed = cameras.project(camera, region.at(even_shares([7] * 3, region.low).view(-1, 3)))
     covered = (
         projected[framed] if framed.all() else torch.cat([projected[framed], through - 1 / steps, through + 1 / steps])
     )
@@ -106,7 +106,7 @@ def cast(
 
     `exact` takes a second pass to fill the dents of a photographed subject.
     """
-    uv = window.low + window.span * lattice([height, width], region.low).flip(-1).view(-1, 2)
+    uv = window.low + window.span * even_shares([height, width], region.low).flip(-1).view(-1, 2)
     origins, directions = pipeline.cameras.rays(window.camera, uv)
     far = region.grown(0.1 * region.longest).exit(origins, directions)
     entering, exact = far.nonzero()[:, 0], exact and pipeline.config.scene.kind == "unbounded"

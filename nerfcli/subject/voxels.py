@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.pipeline import Pipeline
-from nerfcli.subject.region import Region, lattice
+from nerfcli.subject.region import Region, even_shares
 from nerfcli.subject.views import cast, training_windows
 
 VIEWS = 32
@@ -30,7 +30,7 @@ class Voxels:
     region: Region
     cameras: Cameras  # those that looked
     cell: float
-    index: np.ndarray  # [N, 3] in the region's lattice
+    index: np.ndarray  # [N, 3] among the region's cells
     points: np.ndarray  # [N, 3] in field space
     trust: np.ndarray  # [N] from 0 to 1. A plain surface looks the same at any depth, so the field may put it anywhere.
     gaze: np.ndarray  # [N]: the cell's share of what the middles of the pictures show
@@ -61,24 +61,24 @@ class Voxels:
         weights = self.gaze * self.trust
         return np.quantile(self.points, 0.5, axis=0, weights=weights, method="inverted_cdf")
 
-    def _lattice_of(self, chosen: np.ndarray) -> np.ndarray:
+    def _volume_of(self, chosen: np.ndarray) -> np.ndarray:
         full = np.zeros(self.index.max(0) + 1, bool)
         full[tuple(self.index[chosen].T)] = True
         return full
 
     def pieces(self, chosen: np.ndarray) -> np.ndarray:
         """A label for each cell: the same for `chosen` ones that touch, and 0 for the rest."""
-        return ndimage.label(self._lattice_of(chosen), np.ones((3, 3, 3)))[0][tuple(self.index.T)]
+        return ndimage.label(self._volume_of(chosen), np.ones((3, 3, 3)))[0][tuple(self.index.T)]
 
     def near(self, chosen: np.ndarray, cells: int) -> np.ndarray:
         """Whether each cell is within so many of a `chosen` one."""
-        return ndimage.maximum_filter(self._lattice_of(chosen), 2 * cells + 1)[tuple(self.index.T)]
+        return ndimage.maximum_filter(self._volume_of(chosen), 2 * cells + 1)[tuple(self.index.T)]
 
 
 def look(pipeline: Pipeline, region: Region, side: int, exact: bool = False) -> Voxels | None:
     """Look at `region` through views that are `side` pixels each way. None if they agree on no surface there."""
     windows = list(islice(training_windows(pipeline, region), VIEWS))
-    grid, hits = lattice([side, side], region.low).flip(-1), []
+    grid, hits = even_shares([side, side], region.low).flip(-1), []
     for view, window in enumerate(tqdm(windows, "Finding the subject", unit="view", disable=None, leave=False)):
         directions, (depth, _), color = cast(pipeline, window, region, side, side, exact)
         points = pipeline.cameras.poses[window.camera, :, 3] + directions * depth[..., None]

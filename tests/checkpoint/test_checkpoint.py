@@ -54,7 +54,7 @@ def test_what_can_be_regenerated_is_not_saved_and_no_shape_depends_on_an_images_
     nerfcli.train(tmp_path / "capture", other, out=tmp_path / "run")
     shapes = {name: tensor.shape for name, tensor in load_file(tmp_path / "run/checkpoint.safetensors").items()}
     assert shapes == {name: tensor.shape for name, tensor in forge.tensors.items()}
-    assert not [name for name in shapes if name.endswith(("offsets", "grid", "bits", "clearance", "bounds"))]
+    assert not [name for name in shapes if name.endswith(("offsets", "grid", "bits", "gaps", "bounds"))]
 
 
 def test_a_stale_pixel_grid_in_the_file_is_dropped(forge, tiny_run):

@@ -42,7 +42,7 @@ ARGUMENTS = {
     "resample": lambda: examples.to_resample(MARCHING, RAYS),
     "composite": lambda: (*examples.to_composite(RAYS), 1 / 32),
     "pack_bricks": lambda: (uniform(RAYS, 64), 0.5),
-    "wanted_bricks": lambda: (examples.to_occupy(4)[1], 12, examples.bricks(12).clearance),
+    "wanted_bricks": lambda: (examples.to_occupy(4)[1], 12, examples.bricks(12).gaps),
     "occupy": lambda: examples.to_occupy(12),
 }
 NATIVE = {
@@ -115,7 +115,7 @@ def test_a_step_that_would_never_end_is_refused(ops, step):
 def test_an_occupancy_grid_of_no_bricks_is_refused(ops):
     rays, bricks, *rest = ARGUMENTS["march"]()
     with pytest.raises(ValueError, match="1 to 256 bricks"):
-        ops.march(rays, bricks._replace(bits=bricks.bits[:0, :0, :0], clearance=bricks.clearance[:0, :0, :0]), *rest)
+        ops.march(rays, bricks._replace(bits=bricks.bits[:0, :0, :0], gaps=bricks.gaps[:0, :0, :0]), *rest)
 
 
 @pytest.mark.parametrize(

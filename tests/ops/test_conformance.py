@@ -237,7 +237,7 @@ def test_march_takes_tensors_that_are_not_contiguous(backend):
 @pytest.mark.parametrize("contracted", [False, True])
 def test_march_through_an_empty_grid_finds_nothing(backend, contracted):
     rays, grid, marching, jitter = examples.to_march(Marching(1 / 32, contracted, 1e-2, 0), False)
-    empty = Bricks(grid.bits * 0, torch.full_like(grid.clearance, 12), torch.tensor([[1.0] * 3, [-1.0] * 3]))
+    empty = Bricks(grid.bits * 0, torch.full_like(grid.gaps, 12), torch.tensor([[1.0] * 3, [-1.0] * 3]))
     samples = marched(backend, rays, empty, marching, jitter)
     assert samples.offsets.tolist() == [0] * (len(rays) + 1) and samples.points.shape == (0, 3)
 
@@ -245,7 +245,7 @@ def test_march_through_an_empty_grid_finds_nothing(backend, contracted):
 @pytest.mark.parametrize("contracted", [False, True])
 def test_march_through_a_full_grid_takes_every_step_even_along_an_axis(backend, contracted):
     grid = examples.bricks()
-    full = Bricks(torch.full_like(grid.bits, -1), grid.clearance * 0, torch.tensor([[-1.0] * 3, [1.0] * 3]))
+    full = Bricks(torch.full_like(grid.bits, -1), grid.gaps * 0, torch.tensor([[-1.0] * 3, [1.0] * 3]))
     directions = torch.cat([torch.eye(3), -torch.eye(3)]).repeat(2, 1)
     rays = Rays(torch.tensor([0.11, 0.23, 0.37]) - directions * torch.arange(12)[:, None] / 4, directions)
     arguments = (rays, full, Marching(1 / 32, contracted, 1e-2, 0), torch.full((12,), 0.3))
@@ -344,7 +344,7 @@ def updated(backend, corners, support):
     """The grid, and the bricks that a full update and a partial one would probe next."""
     corners, support = placed(backend, (corners, support), strided)
     bricks = backend.ops.occupy(corners, support)
-    return [*bricks, *(backend.ops.wanted_bricks(support, len(corners), it) for it in (None, bricks.clearance))]
+    return [*bricks, *(backend.ops.wanted_bricks(support, len(corners), it) for it in (None, bricks.gaps))]
 
 
 @pytest.mark.parametrize("side", [16, 17, 48])

@@ -45,7 +45,7 @@ def render(field, backend, contracted=False, shaded_samples=0, ended=False, damp
     marching = renderer.marching._replace(damping_distance=damping)
     rays, bricks, jitter = self_check.example_rays(twin_of(field), marching, ended)
     field = twin_of(field) if backend == "reference" else copy.deepcopy(field)
-    renderer.occupancy.bits, renderer.occupancy.clearance, renderer.occupancy.bounds = bricks
+    renderer.occupancy.bits, renderer.occupancy.gaps, renderer.occupancy.bounds = bricks
     rays, jitter = rays[part], jitter[part]
     assert len(rays) > 50
     rays.origins.requires_grad_(), rays.directions.requires_grad_()

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from nerfcli import VolumeRenderer
 from nerfcli.config import RenderConfig
-from nerfcli.ops.structures import MAX_CLEARANCE
+from nerfcli.ops.structures import MAX_GAP
 from tests.analytic import Formula, ball, fog, rays_along_x
 
 
@@ -55,11 +55,11 @@ def test_the_threshold_is_the_optical_depth_of_one_step(optical_depth, occupied)
     assert (cells(renderer) == occupied).all()
 
 
-def test_clearance_is_the_distance_to_the_nearest_occupied_brick_and_the_bounds_are_tight():
+def test_a_gap_is_the_distance_to_the_nearest_occupied_brick_and_the_bounds_are_tight():
     renderer = renderer_of(128)
     renderer.update_occupancy(Formula(ball(0.2, (0.5, -0.6, 0.1))))
-    bits, clearance, bounds = (tensor.numpy() for tensor in renderer.occupancy.bricks)
-    assert np.array_equal(clearance, ndimage.distance_transform_cdt(bits == 0).clip(max=MAX_CLEARANCE))
+    bits, gaps, bounds = (tensor.numpy() for tensor in renderer.occupancy.bricks)
+    assert np.array_equal(gaps, ndimage.distance_transform_cdt(bits == 0).clip(max=MAX_GAP))
     filled = np.argwhere(bits)
     assert np.array_equal(bounds, np.stack([filled.min(0), filled.max(0) + 1]) / 16 - 1)
 

@@ -99,17 +99,17 @@ def test_a_pedestal_and_a_thin_rod_belong_to_the_subject():
         return torch.stack([*parts, points[:, 2] + 0.5]).amin(0)
 
     subject = find_subject(photographed(monument))
-    assert subject.support.offset == pytest.approx(-0.5, abs=0.02)
+    assert subject.floor.offset == pytest.approx(-0.5, abs=0.02)
     assert subject.contains(torch.tensor([[0.38, 0.38, -0.3], [0, 0, 0.57]])).all()
 
 
-def test_a_table_that_the_pictures_cut_off_is_the_support_and_not_the_floor_below():
+def test_a_table_that_the_pictures_cut_off_is_the_floor_and_not_the_ground_below():
     def laid(points):
         table = block(points, (0.7, 0.7, 0.4), (0, 0, -0.55))
         return torch.stack([table, ball(points, 0.25, (0, 0, 0.07)), points[:, 2] + 0.9]).amin(0)
 
     subject = find_subject(photographed(laid, heights=(0.3, 0.7)), coarse=True)
-    assert subject.support.offset == pytest.approx(-0.15, abs=0.02)
+    assert subject.floor.offset == pytest.approx(-0.15, abs=0.02)
 
 
 def test_what_hangs_on_a_wall_is_cut_from_the_wall():
@@ -122,7 +122,7 @@ def test_what_hangs_on_a_wall_is_cut_from_the_wall():
 
 def test_a_photographed_thing_with_no_floor_is_kept_whole():
     subject = find_subject(photographed(lambda points: ball(points, 0.4), heights=(-0.6, 0.6)), coarse=True)
-    assert subject.support is None and subject.contains(0.39 * torch.cat([torch.eye(3), -torch.eye(3)])).all()
+    assert subject.floor is None and subject.contains(0.39 * torch.cat([torch.eye(3), -torch.eye(3)])).all()
 
 
 def test_an_object_keeps_a_loose_wire_and_loses_a_crumb(tmp_path):
@@ -155,7 +155,7 @@ def test_no_clear_subject_is_refused_with_the_crop_box_as_the_remedy(kind, dista
 def test_a_box_says_where_to_search_in_a_room():
     pipeline = pipeline_of(solids.can_on_a_floor, "room", cameras_around(16, 2, (0.15, 0.7)))
     subject = find_subject(pipeline, upright_box=(-0.8, -0.8, -0.7, 0.8, 0.8, 0.1), coarse=True)
-    assert subject.support.offset == pytest.approx(-0.5, abs=0.02)
+    assert subject.floor.offset == pytest.approx(-0.5, abs=0.02)
     assert subject.contains(torch.tensor([[0.3, 0, 0], [0.3, 0, 0.15]])).tolist() == [True, False]
 
 

@@ -98,7 +98,7 @@ def _per_pixel(values: Array, fine: int) -> Array:
 
 
 def _poses(scene: Scene, views: int, test_views: int) -> dict[str, Array]:
-    """Cameras on a golden-ratio lattice, which is even at any count. Test views keep away from its edges."""
+    """Cameras on a golden-ratio spiral, which is even at any count. Test views keep away from its edges."""
     train = {f"train/r_{i:03}.png": scene.camera((i + 0.5) / views, (0.1 + i * GOLDEN) % 1) for i in range(views)}
     inner = [0.15 + 0.7 * np.array([(i + 0.5) / test_views, (0.97 + i * GOLDEN) % 1]) for i in range(test_views)]
     return train | {f"test/r_{i:03}.png": scene.camera(*place) for i, place in enumerate(inner)}

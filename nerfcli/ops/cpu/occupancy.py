@@ -10,9 +10,9 @@ from nerfcli.ops.reference.occupancy import brick_edges
 from nerfcli.ops.structures import Bricks, FieldWeights
 
 
-def wanted_bricks(support: Tensor, side: int, clearance: Tensor | None) -> Tensor:
+def wanted_bricks(support: Tensor, side: int, gaps: Tensor | None) -> Tensor:
     module, wanted = kernels(), support.new_empty((side,) * 3)
-    module.wanted_bricks(threads(module), *read(support, clearance), *written(wanted))
+    module.wanted_bricks(threads(module), *read(support, gaps), *written(wanted))
     return wanted
 
 

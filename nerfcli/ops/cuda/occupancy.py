@@ -23,20 +23,20 @@ def _kernels(support: Tensor, side: int, **grids: Tensor | None) -> Kernels:
     return LIBRARY.kernels(BRICKS, device, lambda: [comparison.compare(op.__name__, op, device) for op in ops])
 
 
-def wanted_bricks(support: Tensor, side: int, clearance: Tensor | None) -> Tensor:
-    kernels, wanted = _kernels(support, side, clearance=clearance), support.new_empty((side,) * 3)
-    kernels.launch("wanted_bricks", side**3, side, support, clearance, wanted)
+def wanted_bricks(support: Tensor, side: int, gaps: Tensor | None) -> Tensor:
+    kernels, wanted = _kernels(support, side, gaps=gaps), support.new_empty((side,) * 3)
+    kernels.launch("wanted_bricks", side**3, side, support, gaps, wanted)
     return wanted
 
 
 def occupy(corners: Tensor, support: Tensor) -> Bricks:
     side, bits = len(corners), corners.new_empty(corners.shape)
     kernels, edges = _kernels(support, side, corners=corners), brick_edges(side, corners.device)
-    clearance, spare = (corners.new_empty(corners.shape, dtype=torch.uint8) for _ in range(2))
-    layers, bounds = clearance.new_zeros(3, side), edges.new_empty(2, 3)
-    kernels.launch("occupy", side**3, side, corners, support, bits, clearance, layers)
+    gaps, spare = (corners.new_empty(corners.shape, dtype=torch.uint8) for _ in range(2))
+    layers, bounds = gaps.new_zeros(3, side), edges.new_empty(2, 3)
+    kernels.launch("occupy", side**3, side, corners, support, bits, gaps, layers)
     for axis in range(3):
-        kernels.launch("clear_along", side**3, side, axis, clearance, spare)
-        clearance, spare = spare, clearance
+        kernels.launch("clear_along", side**3, side, axis, gaps, spare)
+        gaps, spare = spare, gaps
     kernels.launch("bound", 3, side, layers, edges, bounds)
-    return Bricks(bits, clearance, bounds)
+    return Bricks(bits, gaps, bounds)

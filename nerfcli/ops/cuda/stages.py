@@ -53,7 +53,7 @@ def require_course(rays: Rays, bricks: Bricks, marching: Marching) -> None:
     count = len(rays)
     require_shape((count, 3), origins=rays.origins, directions=rays.directions)
     require_shape((count,), near=rays.near, far=rays.far)
-    require_shape((len(bricks.bits),) * 3, bits=bricks.bits, clearance=bricks.clearance)
+    require_shape((len(bricks.bits),) * 3, bits=bricks.bits, gaps=bricks.gaps)
     require_shape((2, 3), bounds=bricks.bounds)
     # A cell's number has 32 bits, and a step of zero would keep the card busy for minutes.
     if not (1 <= len(bricks.bits) <= 256 and 1e-4 <= marching.step <= 4):

@@ -11,7 +11,7 @@ from nerfcli.ops.structures import Bricks, Marching, Samples
 POINTS_AT_ONCE = 1 << 21
 
 
-class Lattice(NamedTuple):
+class Stepping(NamedTuple):
     """Each ray's steps, in closed form; all fields are [R, 1].
 
     Step k is at `start + k x stride`. Between `enter` and `leave` that is the distance along the ray. Past them it is
@@ -33,7 +33,7 @@ class Lattice(NamedTuple):
         return inner + (even - inner) * stretch, self.stride * stretch * stretch
 
 
-def lattice(rays: Rays, marching: Marching, jitter: Tensor) -> Lattice:
+def stepping(rays: Rays, marching: Marching, jitter: Tensor) -> Stepping:
     origins, directions = rays.origins, rays.directions
     radius = torch.ones_like(origins[:, :1])
     if marching.contracted:
@@ -56,7 +56,7 @@ def lattice(rays: Rays, marching: Marching, jitter: Tensor) -> Lattice:
         stride, near = torch.full_like(radius, marching.step), torch.maximum(near, enter)
     start = near + jitter[:, None] * stride
     count = ((far - start) / stride).ceil().nan_to_num(0, 0, 0).clamp(0, 16 / marching.step)
-    return Lattice(start, stride, count, enter, leave, reach)
+    return Stepping(start, stride, count, enter, leave, reach)
 
 
 def points_at(origins: Tensor, directions: Tensor, distance: Tensor, marching: Marching) -> Tensor:
@@ -68,14 +68,14 @@ def points_at(origins: Tensor, directions: Tensor, distance: Tensor, marching: M
 @torch.no_grad()
 def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Samples:
     """Every step of every ray that falls in an occupied cell. jitter: [R] in [0, 1), the first step's offset."""
-    whole = lattice(rays, marching, jitter)
+    whole = stepping(rays, marching, jitter)
     longest = int(whole.step_count.max()) if len(rays) else 0
     steps = torch.arange(longest, device=jitter.device, dtype=rays.origins.dtype)
     rays_at_once = max(1, POINTS_AT_ONCE // max(longest, 1))
     found = []
     for first in range(0, max(len(rays), 1), rays_at_once):
         part = slice(first, first + rays_at_once)
-        distance, length = Lattice(*(values[part] for values in whole)).at(steps)
+        distance, length = Stepping(*(values[part] for values in whole)).at(steps)
         points = points_at(rays.origins[part, None], rays.directions[part, None], distance, marching)
         ray, step = ((steps < whole.step_count[part]) & is_occupied(points, bricks.bits)).nonzero(as_tuple=True)
         travel = steps[step] * marching.step

@@ -3,7 +3,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from nerfcli.ops.structures import BRICK, MAX_CLEARANCE, SUPPORT_SIDE, Bricks
+from nerfcli.ops.structures import BRICK, MAX_GAP, SUPPORT_SIDE, Bricks
 
 BRICKS_IN_A_SLAB = 16
 
@@ -66,12 +66,12 @@ def dilated(grid: Tensor) -> Tensor:
     return grid
 
 
-def wanted_bricks(support: Tensor, side: int, clearance: Tensor | None) -> Tensor:
-    """Which of [side] x 3 bricks hold a corner of a supported cell and, given a `clearance`, touch an occupied one."""
+def wanted_bricks(support: Tensor, side: int, gaps: Tensor | None) -> Tensor:
+    """Which of [side] x 3 bricks hold a corner of a supported cell and, given `gaps`, touch an occupied one."""
     wanted = _support_bits(support, side) != 0
     for axis in range(3):  # a brick's highest corners belong to the next brick
         wanted.narrow(axis, 1, side - 1).logical_or_(wanted.narrow(axis, 0, side - 1).clone())
-    return wanted if clearance is None else wanted & (clearance <= 1)
+    return wanted if gaps is None else wanted & (gaps <= 1)
 
 
 @cache
@@ -85,8 +85,8 @@ def occupy(corners: Tensor, support: Tensor) -> Bricks:
     near, edges = bits != 0, brick_edges(len(bits), bits.device)
     layers = torch.stack([near.any(2).any(1), near.any(2).any(0), near.any(0).any(0)])
     bounds = torch.stack([edges[:-1].where(layers, 1).amin(1), edges[1:].where(layers, -1).amax(1)])
-    clearance = (~near).to(torch.uint8)
-    for _ in range(MAX_CLEARANCE - 1):
+    gaps = (~near).to(torch.uint8)
+    for _ in range(MAX_GAP - 1):
         near = dilated(near)
-        clearance += ~near
-    return Bricks(bits, clearance, bounds)
+        gaps += ~near
+    return Bricks(bits, gaps, bounds)

@@ -166,8 +166,8 @@ MISTAKES = {
     "paired atomics": ("encoder.cu", "terms[feature + 1]", "terms[feature]", lambda: encode(True)),
     "skipping": (
         "marching.cu",
-        "most(1, lattice",
-        "most(1, 4 * lattice",
+        "most(1, stepping",
+        "most(1, 4 * stepping",
         lambda: cuda.CudaBackend.march(*examples.to_march(MARCHING, True)),
     ),
     "resampling": (
