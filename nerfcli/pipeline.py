@@ -18,7 +18,7 @@ from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.contraction import contract
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.geometry.rays import Crop, Rays
-from nerfcli.ops.reference.occupancy import is_occupied
+from nerfcli.ops.reference import is_occupied
 from nerfcli.ops.regenerable import drop_on_load
 from nerfcli.rendering import image
 from nerfcli.rendering.antialiasing import Pattern, ray_pattern

@@ -49,7 +49,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print(f"{platform.machine()}, torch {torch.__version__}")
     # Every processor has a baseline module, which computes in float32.
-    with cpu.using("baseline"):
+    with cpu.modules.using("baseline"):
         if arguments.action == "save":
             torch.save(results(), arguments.file)
         else:

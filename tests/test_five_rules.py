@@ -20,7 +20,7 @@ from nerfcli.ops import cpu
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.ops.examples import uniform
 from nerfcli.ops.grid_layout import packed_levels
-from nerfcli.rendering.occupancy import Occupancy
+from nerfcli.rendering.renderer import Occupancy
 from tests.data.photographs import capture_of_arrays, noise
 from tests.ops.cuda.host import on_the_host
 

@@ -121,12 +121,12 @@ struct MarchingArguments {
         require(count <= INT_MAX, "there are too many rays");
         const Bricks bricks{reinterpret_cast<const unsigned long long*>(bits.data()), gaps.data(), bounds.data(),
                             int(side)};
-        return {origins.data(),
+        return {count,
+                origins.data(),
                 rows_of(directions, count),
                 rows_of(nearest, count),
                 rows_of(furthest, count),
                 rows_of(jitter, count),
-                count,
                 bricks,
                 step,
                 contracted};

@@ -1,4 +1,4 @@
-// One entry's Adam step. The twin is nerfcli/ops/reference/adam.py.
+// One entry's Adam step. The twin is nerfcli/ops/reference.py.
 #pragma once
 #include "common.h"
 

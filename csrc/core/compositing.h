@@ -1,4 +1,4 @@
-// Resampling and blending along one ray. The twin is nerfcli/ops/reference/compositing.py.
+// Resampling and blending along one ray. The twin is nerfcli/ops/reference.py.
 #pragma once
 #include "common.h"
 

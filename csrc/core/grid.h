@@ -1,4 +1,4 @@
-// A point's cell on one level of the grid. The twin is nerfcli/ops/reference/encoder.py.
+// A point's cell on one level of the grid. The twin is nerfcli/ops/reference.py.
 #pragma once
 #include "common.h"
 

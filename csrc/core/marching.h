@@ -1,4 +1,4 @@
-// A ray's steps, and the occupancy grid that they are tested against. The twin is nerfcli/ops/reference/marching.py.
+// A ray's steps, and the occupancy grid that they are tested against. The twin is nerfcli/ops/reference.py.
 #pragma once
 #include "contraction.h"
 
@@ -138,6 +138,25 @@ private:
     SHARED float evened(float distance) const {
         const float inner = clamp(distance, enter, leave);
         return inner + (distance - inner) / (1.f + magnitude(distance - inner) * inverse_reach);
+    }
+};
+
+// Rays, and the space that they cross. `nearest` and `furthest` may be null. `jitter` is [count, 2]: for the steps, and
+// for the resampling.
+struct Marching {
+    Index count;
+    const float* origins;
+    const float* directions;
+    const float* nearest;
+    const float* furthest;
+    const float* jitter;
+    Bricks bricks;
+    float step;
+    int contracted;
+
+    SHARED Stepping stepping(Index ray) const {
+        const float from = nearest ? nearest[ray] : 0.f, to = furthest ? furthest[ray] : ENDLESS;
+        return {origins + 3 * ray, directions + 3 * ray, from, to, jitter[2 * ray], step, contracted != 0, bricks};
     }
 };
 

@@ -1,4 +1,4 @@
-// An update of the occupancy grid, around the probes of the field. The twin is nerfcli/ops/reference/occupancy.py.
+// An update of the occupancy grid, around the probes of the field. The twin is nerfcli/ops/reference.py.
 #pragma once
 #include "marching.h"
 

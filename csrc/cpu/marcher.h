@@ -8,27 +8,6 @@
 
 namespace nerf {
 
-// Rays, and the space that they cross.
-struct Marching {
-    const float *origins, *directions, *nearest, *furthest;  // the last two may be null
-    const float* jitter;                                     // [count, 2]: for the steps, and for the resampling
-    int64_t count;
-    Bricks bricks;
-    float step;
-    bool contracted;
-
-    Stepping stepping(int64_t ray) const {
-        return {origins + 3 * ray,
-                directions + 3 * ray,
-                nearest ? nearest[ray] : 0.f,
-                furthest ? furthest[ray] : ENDLESS,
-                jitter[2 * ray],
-                step,
-                contracted,
-                bricks};
-    }
-};
-
 class Marcher {
 public:
     Stepping stepping;

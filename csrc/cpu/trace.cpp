@@ -121,7 +121,7 @@ SampleCounts trace(const Threads& threads, const Field& field, const Marching& m
         tape->rays = marching.count;
         tape->field_features = field.feature_count();
     } else {
-        chunks = most(chunks, marching.count / RAYS_IN_A_RENDERED_CHUNK);
+        chunks = most(chunks, int64_t(marching.count) / RAYS_IN_A_RENDERED_CHUNK);
     }
     std::atomic<int64_t> shaded{0}, evaluated{0};
     threads.run(chunks, [&](int64_t chunk) {

@@ -20,20 +20,20 @@ KERNEL move_rays(Index count, Index pixels, const Index* camera, Poses poses, co
 }
 
 // However many teams there are, they share out the rays. A ray advances in waves of one step for each member.
-KERNEL march_waves(Index count, Course course, FieldWeights field, const Value* table, float stop_optical_depth,
+KERNEL march_waves(Index count, Marching marching, FieldWeights field, const Value* table, float stop_optical_depth,
                    Path* paths, Wave* waves, Index capacity, Counts* counts) {
     if (!Team::takes_part()) return;
     Marcher marcher;
     Index evaluated = 0;
     int steps[TEAM];
     while (true) {
-        const int found = marcher.search(course, paths, counts, steps);
+        const int found = marcher.search(marching, paths, counts, steps);
         if (!Team::any(found > 0)) break;
         evaluated += found;
         float optical_depths[TEAM];
         Team::gather(optical_depths, [&](int member) {
             if (member >= found) return 0.f;
-            return course.step * field.density(table, sample_at(marcher.stepping, float(steps[member])).point);
+            return marching.step * field.density(table, sample_at(marcher.stepping, float(steps[member])).point);
         });
         if (found) marcher.absorb(steps, optical_depths, found, stop_optical_depth, paths, waves, capacity, counts);
     }
@@ -41,12 +41,12 @@ KERNEL march_waves(Index count, Course course, FieldWeights field, const Value* 
 }
 
 // One ray to a thread. Places are handed out in rising order, so the rays that fit leave no gaps.
-KERNEL resample_waves(Index count, Course course, int shaded_samples, Path* paths, const Wave* waves, Sample* samples,
+KERNEL resample_waves(Index count, Marching marching, int shaded_samples, Path* paths, const Wave* waves, Sample* samples,
                       Index capacity, Counts* counts) {
     const Index ray = thread_index();
     if (ray >= count || paths[ray].wave < 0) return;
     const Path path = paths[ray];
-    const Stepping stepping = course.stepping(ray);
+    const Stepping stepping = marching.stepping(ray);
     Index first = 0;
     int room = 0;
     // The first pass counts, and the second writes. They are one piece of code, so they round alike.
@@ -55,10 +55,10 @@ KERNEL resample_waves(Index count, Course course, int shaded_samples, Path* path
         const auto keep = [&](int number, float step, float optical_depth) {
             if (number >= room) return;
             Sample sample = sample_at(stepping, step);
-            sample.travel = step * course.step, sample.optical_depth = optical_depth, sample.ray = int(ray);
+            sample.travel = step * marching.step, sample.optical_depth = optical_depth, sample.ray = int(ray);
             samples[first + number] = sample;
         };
-        room = each_survivor(path, waves, shaded_samples, course.jitter[2 * ray + 1], keep);
+        room = each_survivor(path, waves, shaded_samples, marching.jitter[2 * ray + 1], keep);
         if (pass || !room) return;
         first = fetch_add(&counts->shaded, room);
         if (first + room > capacity) {
@@ -173,7 +173,7 @@ KERNEL scatter_features(Index count, const Counts* counts, FieldWeights field, c
 }
 
 // One ray to a thread. With a `camera` for each, the gradients are added to the poses'. Otherwise they are the rays' own.
-KERNEL ray_gradient(Index count, Course course, const Path* paths, const Sample* samples, const float* grad_points,
+KERNEL ray_gradient(Index count, Marching marching, const Path* paths, const Sample* samples, const float* grad_points,
                     const Index* camera, const float* unmoved_directions, float* grad_places, float* grad_headings) {
     const Index ray = thread_index();
     if (ray >= count) return;
@@ -182,10 +182,10 @@ KERNEL ray_gradient(Index count, Course course, const Path* paths, const Sample*
     for (Index at = path.first; at < path.first + path.samples; ++at) {
         float point[3], gradient[3];
         for (int axis = 0; axis < 3; ++axis) {
-            point[axis] = course.origins[3 * ray + axis] + samples[at].distance * course.directions[3 * ray + axis];
+            point[axis] = marching.origins[3 * ray + axis] + samples[at].distance * marching.directions[3 * ray + axis];
             gradient[axis] = grad_points[3 * at + axis];
         }
-        if (course.contracted) contract_backward(point, gradient);
+        if (marching.contracted) contract_backward(point, gradient);
         for (int axis = 0; axis < 3; ++axis)
             grad_origin[axis] += gradient[axis], grad_direction[axis] += gradient[axis] * samples[at].distance;
     }

@@ -11,7 +11,7 @@
 #define ROLLED
 #endif
 
-using Index = long long;
+using nerf::Index;
 using Aligned = float;  // the launcher sees to it that these start at a multiple of 16 bytes
 
 // Neighbouring values that are read and written together, up to 16 bytes at a time.

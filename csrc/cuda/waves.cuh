@@ -1,4 +1,4 @@
-// Rays that stop where they turn opaque, in buffers of a fixed size. The twins are the stages in nerfcli/ops/reference.
+// Rays that stop where they turn opaque, in buffers of a fixed size. The twins are in nerfcli/ops/reference.py.
 #pragma once
 #include "compositing.h"
 #include "marching.h"
@@ -40,24 +40,6 @@ struct alignas(16) Shade {
 static_assert(sizeof(Wave) == 48 && sizeof(Path) == 16 && sizeof(Sample) == 32 && sizeof(Shade) == 16,
               "nerfcli/ops/cuda/fused.py allocates these");
 
-// The rays, and how they are marched.
-struct Course {
-    int rays;
-    const float* origins;
-    const float* directions;
-    const float* nearest;
-    const float* furthest;
-    const float* jitter;
-    Bricks bricks;
-    float step;
-    int contracted;
-
-    SHARED Stepping stepping(Index ray) const {
-        return {origins + 3 * ray, directions + 3 * ray, nearest ? nearest[ray] : 0.f, furthest ? furthest[ray] : ENDLESS,
-                jitter[2 * ray], step, contracted != 0, bricks};
-    }
-};
-
 SHARED Sample sample_at(const Stepping& stepping, float step) {
     Sample sample{};
     sample.distance = stepping.distance(step, sample.length);
@@ -74,16 +56,16 @@ struct Marcher {
     bool out_of_rays = false;
 
     // Finds up to TEAM occupied steps of one ray, and returns how many. None means that no ray is left.
-    SHARED int search(const Course& course, Path* paths, Counts* counts, int* steps) {
+    SHARED int search(const Marching& marching, Path* paths, Counts* counts, int* steps) {
         int found = 0;
         for (bool searching = !out_of_rays; Team::any(searching);
              searching = !out_of_rays && found < TEAM && (number < stepping.end || !found)) {
             const bool finished = searching && number >= stepping.end;
             const Index next = Team::from_leader([&] { return finished ? fetch_add(&counts->rays, 1) : Index(0); });
-            if (finished) begin(course, paths, next);
+            if (finished) begin(marching, paths, next);
             searching &= !out_of_rays;
             int skips[TEAM];
-            Team::gather(skips, [&](int member) { return searching ? skip(course.bricks, number + member) : 1; });
+            Team::gather(skips, [&](int member) { return searching ? skip(marching.bricks, number + member) : 1; });
             if (!searching) continue;
             int resume = number + TEAM;
             UNROLL
@@ -123,10 +105,10 @@ struct Marcher {
     }
 
 private:
-    SHARED void begin(const Course& course, Path* paths, Index next) {
-        out_of_rays = next >= course.rays;
+    SHARED void begin(const Marching& marching, Path* paths, Index next) {
+        out_of_rays = next >= marching.count;
         if (out_of_rays) return;
-        stepping = course.stepping(ray = next);
+        stepping = marching.stepping(ray = next);
         number = stepping.first;
         last_wave = NONE;
         optical_depth = 0.f;

@@ -1,5 +1,7 @@
 """What the commands share: options, the shape of a result, and safe text for a terminal."""
 
+import importlib
+import inspect
 import io
 import logging
 import re
@@ -7,15 +9,16 @@ import shlex
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import reduce
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import tyro
 
-from nerfcli.cli.own_field import import_field
 from nerfcli.config import Vector, unit_direction
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, failure
 from nerfcli.subject.settings import Corners
 
 if TYPE_CHECKING:
@@ -117,6 +120,11 @@ def parse_options(options: type[Parsed], args: list[str], prog: str) -> Parsed:
         raise UserError("\n  ".join(line for line in lines if line)) from None
 
 
+def settings_from(kind: Any, options: object, **given: Any) -> Any:
+    """The dataclass `kind`, with the options of the same names wherever no value is given."""
+    return kind(**{key.name: getattr(options, key.name) for key in fields(kind) if key.name not in given}, **given)
+
+
 def _all_flags_start_off(options: type) -> bool:
     return not any(getattr(options, name, None) is True for name in getattr(options, "__dataclass_fields__", ()))
 
@@ -151,3 +159,47 @@ def open_run(options: RunOptions) -> "Pipeline":
     if up:
         pipeline.frame.up = up
     return pipeline
+
+
+def import_field(name: str) -> "FieldMaker":
+    """The class or function that `--field MODULE:CLASS` names. The command line is the only place that names code."""
+    module_name, _, inside = name.rpartition(":")
+    folder = Path.cwd()
+    if module_name.endswith(".py"):
+        if not (file := folder / Path(module_name).expanduser()).is_file():
+            raise UserError(f"--field is {name}, but there is no file {module_name}. Check its path.")
+        folder, module_name = file.parent, file.stem
+    if not (all(module_name.split(".")) and all(part.isidentifier() for part in inside.split("."))):
+        raise UserError(f"--field is {name!r:.80}, but must be MODULE:CLASS, such as my_field:MyField.")
+    module = _imported(module_name, folder, name)
+    try:
+        maker = reduce(getattr, inside.split("."), module)
+    except AttributeError:
+        own = [
+            key for key, value in vars(module).items() if isinstance(value, type) and value.__module__ == module_name
+        ]
+        where = getattr(module, "__file__", None) or module_name
+        raise UserError(
+            f"--field is {name}, but {where} has no {inside}. Its classes: {', '.join(own[:12]) or 'none'}."
+        ) from None
+    if not (inspect.isclass(maker) or inspect.isfunction(maker)):
+        raise UserError(f"--field is {name}, which is a {type(maker).__name__}. Name a class, not an instance.")
+    return maker
+
+
+def _imported(module_name: str, folder: Path, name: str) -> ModuleType:
+    # The folder comes first for this import, and last afterwards, so that its files replace none of our packages.
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise UserError(
+                f"--field is {name}, but there is no module {module_name} in {folder} or among the installed packages. "
+                "Run the command in its folder, or give its file: --field path/to/my_field.py:MyField."
+            ) from error
+        raise UserError(f"--field is {name}, but importing {module_name} failed. {failure(error)}") from error
+    finally:
+        sys.path.remove(str(folder))
+        sys.path.append(str(folder))

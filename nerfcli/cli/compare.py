@@ -1,16 +1,18 @@
 """`nerfcli compare`."""
 
+import csv
+import io
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import tyro
+from rich.cells import cell_len
 
-from nerfcli.cli import tables
-from nerfcli.cli.common import DeviceOptions, Result, choose_backend, log
+from nerfcli.cli.common import DeviceOptions, Result, choose_backend, harmless, import_field, log
 from nerfcli.cli.eval import ScoringOptions, describe_views
-from nerfcli.cli.own_field import import_field
-from nerfcli.cli.tables import Number
 from nerfcli.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,6 +28,15 @@ FIGURES = {
     "training_seconds": ("Training (s)", ".1f"),
     "seconds_per_frame": ("Frame (s)", ".3f"),
 }
+
+
+class Number(NamedTuple):
+    """A cell that is aligned to the right. Any other is text, which may have come from anywhere."""
+
+    digits: str
+
+
+Rows = list[list[str | Number]]
 
 
 @dataclass(kw_only=True)
@@ -78,20 +89,20 @@ def _field_of(path: Path, recorded: str | None, makers: list["FieldMaker"]) -> "
 def _table(runs: list[dict[str, Any]], form: str) -> str:
     figures = {key: (key, "") if form == "csv" else shown for key, shown in FIGURES.items() if key in runs[0]}
     missing = "" if form == "csv" else "-"
-    scores: tables.Rows = [["run" if form == "csv" else "Run", *(heading for heading, _ in figures.values())]]
-    settings: tables.Rows = [list(runs[0]["settings"])]
+    scores: Rows = [["run" if form == "csv" else "Run", *(heading for heading, _ in figures.values())]]
+    settings: Rows = [list(runs[0]["settings"])]
     for each in runs:
         numbers = (missing if each[key] is None else format(each[key], style) for key, (_, style) in figures.items())
         scores.append([each["run"], *map(Number, numbers)])
         settings.append([_setting(key, value) for key, value in each["settings"].items()])
     if form != "table":
-        write = {"csv": tables.spreadsheet, "markdown": tables.markdown, "latex": tables.latex}[form]
+        write = {"csv": spreadsheet, "markdown": markdown, "latex": latex}[form]
         return write([left + right for left, right in zip(scores, settings, strict=True)])
     # Two presets differ in more settings than a terminal has room for side by side.
-    turned: tables.Rows = [["Setting", *(each["run"] for each in runs)], *map(list, zip(*settings, strict=True))]
-    parts = ["\n".join(dict.fromkeys(map(describe_views, runs))), tables.terminal(scores)]
+    turned: Rows = [["Setting", *(each["run"] for each in runs)], *map(list, zip(*settings, strict=True))]
+    parts = ["\n".join(dict.fromkeys(map(describe_views, runs))), terminal(scores)]
     if len(runs) > 1:
-        parts.append(tables.terminal(turned) if settings[0] else "The runs have the same settings.")
+        parts.append(terminal(turned) if settings[0] else "The runs have the same settings.")
     return "\n\n".join(parts)
 
 
@@ -105,3 +116,56 @@ def _setting(key: str, value: Any) -> str | Number:
     if isinstance(value, bool):
         return str(value).lower()
     return value if isinstance(value, str) else Number(f"{value:.12g}")
+
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+_MARKDOWN = re.compile(r"[\\`*\[\]|~$&<>]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is only that
+_LATEX = {sign: "\\" + sign for sign in "#$%&_{}"} | {sign: "{" + sign + "}" for sign in "[]*"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+
+
+def terminal(rows: Rows) -> str:
+    """In this and the other forms, the first row is the heading."""
+    return "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows, _texts(rows)))
+
+
+def spreadsheet(rows: Rows) -> str:
+    """CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    file = io.StringIO()
+    csv.writer(file, lineterminator="\n").writerows(_texts(rows, lambda text: re.sub(r"^(?=\s*[-+=@])", "'", text)))
+    return file.getvalue().removesuffix("\n")
+
+
+def markdown(rows: Rows) -> str:
+    texts = _texts(rows, lambda text: _MARKDOWN.sub(lambda sign: _ENTITIES.get(sign[0], "\\" + sign[0]), text))
+    heading, *body = _aligned(rows, texts)
+    rule = ["-" * (cell_len(title) - 1) + "-:"[right] for title, right in zip(heading, _numeric(rows), strict=True)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (heading, rule, *body))
+
+
+def latex(rows: Rows) -> str:
+    """A tabular that needs no package."""
+    texts = _texts(rows, lambda text: re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_LATEX))))
+    heading, *body = (" & ".join(cells) + r" \\" for cells in _aligned(rows, texts))
+    begin = r"\begin{tabular}{" + "".join("lr"[right] for right in _numeric(rows)) + "}"
+    return "\n".join([begin, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}"])
+
+
+def _texts(rows: Rows, escaped: Callable[[str], str] = str) -> list[list[str]]:
+    def one_line(text: str) -> str:
+        return harmless(text).replace("\n", r"\n").replace("\t", r"\t")
+
+    return [[cell.digits if isinstance(cell, Number) else escaped(one_line(cell)) for cell in row] for row in rows]
+
+
+def _numeric(rows: Rows) -> list[bool]:
+    return [all(isinstance(cell, Number) for cell in column) for column in zip(*rows[1:], strict=True)]
+
+
+def _aligned(rows: Rows, texts: list[list[str]]) -> list[list[str]]:
+    columns = []
+    for column, right in zip(zip(*texts, strict=True), _numeric(rows), strict=True):
+        gaps = [" " * (max(map(cell_len, column)) - cell_len(text)) for text in column]
+        columns.append([gap + text if right else text + gap for gap, text in zip(gaps, column, strict=True)])
+    return [list(cells) for cells in zip(*columns, strict=True)]

@@ -49,15 +49,14 @@ def _versions() -> dict[str, str | None]:
 def _cpu() -> dict[str, Any]:
     import torch
 
-    from nerfcli.ops import cpu
+    from nerfcli.ops.cpu import modules
 
-    backend = cpu.CpuBackend(torch.device("cpu"))
-    reason = backend.why_unavailable()
+    reason = modules.why_unavailable()
     return {
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
-        "instruction_sets": cpu.instruction_sets(),
-        "kernels": None if reason else backend.describe(),
+        "instruction_sets": modules.instruction_sets(),
+        "kernels": None if reason else modules.chosen(),
         "obstacle": reason,
     }
 
@@ -66,10 +65,10 @@ def _gpus(count: int) -> list[dict[str, Any]]:
     import torch
 
     from nerfcli.ops import cards
-    from nerfcli.ops.cuda import cache, driver, installation
+    from nerfcli.ops.cuda import cache, compiler, driver
 
     def gpu(device: torch.device) -> dict[str, Any]:
-        reason = cards.why_unusable(device) or installation.why_unavailable(device)
+        reason = cards.why_unusable(device) or compiler.why_unavailable(device)
         properties = torch.cuda.get_device_properties(device)
         return {
             "device": str(device),
@@ -77,7 +76,7 @@ def _gpus(count: int) -> list[dict[str, Any]]:
             "capability": f"{properties.major}.{properties.minor}",
             "memory_bytes": properties.total_memory,
             "driver_cuda": None if reason else "{}.{}".format(*driver.version()),
-            "kernels": None if reason else installation.describe(device),
+            "kernels": None if reason else compiler.describe(device),
             "cache": cache.folder(),
             "obstacle": reason,
         }
@@ -86,12 +85,12 @@ def _gpus(count: int) -> list[dict[str, Any]]:
 
 
 def _comparison(choice: "Choice") -> dict[str, Any]:
-    from nerfcli.ops import comparison
-    from nerfcli.rendering.self_check import check_trace
+    from nerfcli.ops import comparison, field_check
+    from nerfcli.ops.protocols import fusing
 
     try:
         results = comparison.everything(choice.ops, choice.device, FieldConfig().level_dim)
-        results += [check_trace(choice.ops, choice.device)] if results else []
+        results += field_check.check_usual_fields(choice.ops, choice.device) if fusing(choice.ops) else []
     except (NerfError, RuntimeError) as error:
         return {"checks": [], "failure": str(error), "ok": False}
     checks = [result._asdict() | {"ok": result.agrees} for result in results]

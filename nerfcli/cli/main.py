@@ -10,12 +10,11 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from nerfcli.cli.common import Result, harmless, log, parse_options
@@ -31,7 +30,6 @@ class Command(NamedTuple):
     to_save_memory: str = "Close other programs"
 
 
-# `export mesh` is the module cli/export_mesh.py, which has a dataclass `Options` and `run(options) -> Result`.
 COMMANDS = {
     "train": Command(
         "Learn a radiance field from a capture",
@@ -101,20 +99,26 @@ def _dispatch(args: list[str]) -> int:
     return _run(name, words[1:])
 
 
-def parse(name: str, args: list[str]) -> tuple[ModuleType, Any]:
-    """A command's module, and its options."""
-    module = import_module(f"nerfcli.cli.{name.replace(' ', '_')}")
-    options = module.parse(args) if hasattr(module, "parse") else parse_options(module.Options, args, f"nerfcli {name}")
-    return module, options
+def command(name: str) -> tuple[type, Callable[[Any], Result]]:
+    """`Options` and `run` of the command's module; or for `export mesh`, `MeshOptions` and `mesh` of cli/export.py."""
+    first, _, kind = name.partition(" ")
+    module = import_module(f"nerfcli.cli.{first}")
+    return getattr(module, f"{kind.title()}Options"), getattr(module, kind or "run")
+
+
+def parse(name: str, args: list[str]) -> Any:
+    options = command(name)[0]
+    own_way = getattr(sys.modules[options.__module__], "parse", None)
+    return own_way(args) if own_way else parse_options(options, args, f"nerfcli {name}")
 
 
 def _run(name: str, args: list[str]) -> int:
-    module, options = parse(name, args)
+    options, run = parse(name, args), command(name)[1]
     as_json = getattr(options, "json", False)
     try:
         # Nothing that a library prints may end up in the JSON.
         with redirect_stdout(sys.stderr if as_json else sys.stdout), _sparing_inputs(options):
-            result: Result = module.run(options)
+            result = run(options)
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
@@ -138,7 +142,7 @@ def _sparing_inputs(options: Any) -> AbstractContextManager[None]:
 
 
 def _overview(group: str) -> str:
-    rows = [f"  {name:<16}{command.summary}" for name, command in COMMANDS.items() if name.startswith(group)]
+    rows = [f"  {name:<16}{it.summary}" for name, it in COMMANDS.items() if name.startswith(group)]
     ending = "`nerfcli COMMAND --help` lists a command's options. `nerfcli --version` prints the version."
     return "\n".join(["usage: nerfcli COMMAND [OPTIONS]", "", *rows, "", ending])
 

@@ -1,12 +1,12 @@
 """nerfcli poses"""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
-from nerfcli.cli.common import JsonOption, Result, shell_line
+from nerfcli.cli.common import JsonOption, Result, settings_from, shell_line
 from nerfcli.poses import PoseSettings, estimate_poses
 from nerfcli.poses.settings import LensModel, Matching, Zoom
 
@@ -36,8 +36,7 @@ class Options(JsonOption):
 
 
 def run(options: Options) -> Result:
-    given = {key.name: getattr(options, key.name) for key in fields(PoseSettings) if key.name != "gps"}
-    settings = PoseSettings(gps=not options.ignore_gps, **given)
+    settings = settings_from(PoseSettings, options, gps=not options.ignore_gps)
     report = estimate_poses(options.source, options.out, settings)
     lines = [f"{report.summary}, with {report.points:,} points that agree to {report.reprojection_error:.2f} pixels"]
     if report.alignment:

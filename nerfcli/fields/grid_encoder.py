@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.ops.backends import BACKENDS, autocast_dtype, backend_for
-from nerfcli.ops.grid_layout import GRID_TYPES, lay_out
-from nerfcli.ops.memory import table_zeros_like
-from nerfcli.ops.reference.encoder import in_range, locate, vertex_rows
+from nerfcli.ops.grid_layout import GRID_TYPES, lay_out, table_zeros_like
+from nerfcli.ops.reference import in_range, locate, vertex_rows
 from nerfcli.ops.regenerable import drop_on_load
 
 MAX_LEVELS = 64

@@ -7,7 +7,7 @@ from nerfcli.config import FieldConfig
 from nerfcli.fields.grid_encoder import GridEncoder
 from nerfcli.fields.mlp import MLP
 from nerfcli.ops.protocols import Field
-from nerfcli.ops.reference.harmonics import spherical_harmonics
+from nerfcli.ops.reference import spherical_harmonics
 from nerfcli.ops.structures import FieldWeights
 
 # csrc/core/shading.h has the same constants.

@@ -10,8 +10,6 @@ from torch import Tensor, nn
 class MLP(nn.Module):
     """Layers without biases, with ReLU between them. All [inputs, outputs] matrices share one flat parameter."""
 
-    product = staticmethod(torch.matmul)
-
     def __init__(self, *widths: int) -> None:
         super().__init__()
         self.widths = widths
@@ -27,9 +25,9 @@ class MLP(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """Inputs that are narrower than the first layer are taken to end in zeros."""
         first, *others = self.matrices()
-        values = self.product(values, first[: values.shape[-1]])
+        values = values @ first[: values.shape[-1]]
         for matrix in others:
-            values = self.product(values.relu(), matrix)
+            values = values.relu() @ matrix
         return values
 
     def extra_repr(self) -> str:

@@ -1,7 +1,8 @@
-"""Holds the fused ops of one shape of field to the stages in plain torch, on the first use of their kernels."""
+"""Holds the fused ops of one shape of field to the stages in plain torch: on their first use, and for `doctor`."""
 
 import math
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,13 +14,15 @@ from nerfcli.ops import examples, reference
 from nerfcli.ops.comparison import Agreement, Op, plain_torch
 from nerfcli.ops.examples import uniform
 from nerfcli.ops.grid_layout import lay_out
-from nerfcli.ops.reference.harmonics import spherical_harmonics
+from nerfcli.ops.protocols import FusingBackend
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.ops.structures import Composite, FieldWeights, Lesson, Marching, Poses
 
-TOLERANCE = 5e-3
+TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-3
 MARCHING = Marching(1 / 32, contracted=True, stop_transmittance=2e-3, shaded_samples=8, damping_distance=3.0)
 DISTORTION_WEIGHT, THRESHOLD = 0.1, 0.085  # about half of the corners pass it
+# The features on a level and the MLPs' widths that the plan chooses, for long budgets and for short ones.
+USUAL_FIELDS = [(4, (32, 64, 16), (32, 64, 64, 16)), (4, (32, 64, 16), (32, 64, 16))]
 PLAIN = StagedBackend(torch.device("cpu"))
 
 
@@ -27,28 +30,46 @@ class Ops(NamedTuple):
     trace: Op
     backpropagate: Op
     dense_corners: Op
+    bfloat16: bool = False
 
 
-def _through(values: Tensor, weights: Tensor, widths: tuple[int, ...]) -> Tensor:
+def _rounded(values: Tensor) -> Tensor:
+    """To bfloat16, as `paired` in csrc/cpu/matmul.h rounds."""
+    return ((values.view(torch.int32) + 0x8000) & -0x10000).view(torch.float32)
+
+
+class _RoundedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, matrix: Tensor) -> Tensor:
+        ctx.values, ctx.matrix = _rounded(values), _rounded(matrix)
+        return ctx.values @ ctx.matrix
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        return _rounded(grad) @ ctx.matrix.T, ctx.values.T @ _rounded(grad)
+
+
+def through_network(values: Tensor, weights: Tensor, widths: tuple[int, ...], bfloat16: bool) -> Tensor:
+    """An MLP in plain torch. With `bfloat16`, it rounds the operands of its products as those kernels do."""
+    product: Op = _RoundedProduct.apply if bfloat16 else torch.matmul
     for number, matrix in enumerate(weights.split([math.prod(shape) for shape in pairwise(widths)])):
-        values = (values.relu() if number else values) @ matrix.view(-1, widths[number + 1])[: values.shape[1]]
+        values = product(values.relu() if number else values, matrix.view(-1, widths[number + 1])[: values.shape[1]])
     return values
 
 
 class _Twin(nn.Module):
     """What `GridField` computes from these weights."""
 
-    def __init__(self, weights: FieldWeights) -> None:
+    def __init__(self, weights: FieldWeights, bfloat16: bool) -> None:
         super().__init__()
-        self.weights = weights
+        self.weights, self.rounds = weights, bfloat16
 
     def forward(self, points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
         own = self.weights
         features = reference.encode((points.clamp(-1, 1) + 1) / 2, own.table, own.layout)
-        geometry = _through(features, own.density_network, own.density_widths)
-        logits = _through(
-            torch.cat([geometry, spherical_harmonics(directions)], 1), own.color_network, own.color_widths
-        )
+        geometry = through_network(features, own.density_network, own.density_widths, self.rounds)
+        inputs = torch.cat([geometry, reference.spherical_harmonics(directions)], 1)
+        logits = through_network(inputs, own.color_network, own.color_widths, self.rounds)
         return (geometry[:, 0] + 1).exp(), logits[:, :3].sigmoid()
 
 
@@ -109,7 +130,7 @@ def check(
     """The error is the largest in any output or gradient, as a share of the twin's norm."""
     with plain_torch(device):
         plain, weights = (example_weights(level_dim, density, color, place) for place in ("cpu", device))
-        twin = _Twin(plain)
+        twin = _Twin(plain, ops.bfloat16)
         rays, bricks, jitter = examples.sure_rays(lambda *given: PLAIN.trace(twin, None, *given), MARCHING, False, 150)
         terms = examples.terms(len(rays), huber_knee=9.0, distortion_weight=DISTORTION_WEIGHT)
         lesson = Lesson(
@@ -132,6 +153,15 @@ def check(
         found = _through_a_graph(trace, weights, (bricks, MARCHING), lesson)
         found += _in_one_op(ops.backpropagate, weights, (bricks, MARCHING), lesson)
         errors = [(ours.cpu() - theirs).norm() / theirs.norm() for ours, theirs in zip(found, expected, strict=True)]
-        wrong = _bits(ops.dense_corners(weights, half, threshold, MARCHING.step, wanted)) != corners
+        wrong = _bits(ops.dense_corners(weights, threshold, MARCHING.step, wanted)[0]) != corners
         error = torch.stack([*errors, wrong.float().mean()]).detach().nan_to_num(math.inf).max()
-    return Agreement(f"field ({level_dim} x fp{16 if half else 32})", float(error), TOLERANCE)
+    return Agreement(
+        f"field (fp{16 if half else 32}, {len(color) - 1} layers)", float(error), HALF_TOLERANCE if half else TOLERANCE
+    )
+
+
+def check_usual_fields(backend: FusingBackend, device: torch.device) -> list[Agreement]:
+    field = nn.Module()  # it is never called, since the weights are given
+    trace, dense_corners = partial(backend.trace, field), partial(backend.dense_corners, field)
+    ops = Ops(trace, backend.backpropagate, dense_corners, backend.tuning.bfloat16)
+    return [check(ops, device, *shape, backend.tuning.half) for shape in USUAL_FIELDS]

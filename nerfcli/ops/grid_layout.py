@@ -5,12 +5,14 @@ import struct
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
 PRIMES = (1, 2654435761, 805459861, 3674653429, 2097192037)
 WORD = 0xFFFFFFFF
 GRID_TYPES = ("hash", "tiled", "lattice")
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -90,3 +92,17 @@ def packed_levels(layout: GridLayout, device: torch.device) -> Tensor:
         for it in layout.levels
     )
     return torch.frombuffer(bytearray(packed), dtype=torch.int32).view(len(layout.levels), -1).to(device)
+
+
+def table_zeros(*shape: int, dtype: type[np.floating] = np.float32) -> Tensor:
+    """Zeros on the CPU, for reading at random. Unlike torch, numpy asks the system for huge pages."""
+    count = math.prod(shape)
+    block = np.zeros(count + CACHE_LINE, dtype)
+    skip = -block.ctypes.data % CACHE_LINE // block.itemsize
+    return torch.from_numpy(block[skip : skip + count]).view(shape)
+
+
+def table_zeros_like(table: Tensor) -> Tensor:
+    if table.device.type == "cpu" and table.dtype == torch.float32:
+        return table_zeros(*table.shape)
+    return torch.zeros_like(table, memory_format=torch.contiguous_format)

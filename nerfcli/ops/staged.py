@@ -13,8 +13,7 @@ from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cards, reference
 from nerfcli.ops.protocols import Field, Tuning
-from nerfcli.ops.reference.adam import unscale_
-from nerfcli.ops.reference.marching import points_at
+from nerfcli.ops.reference import points_at, unscale_
 from nerfcli.ops.structures import (
     BRICK,
     AdamSlot,

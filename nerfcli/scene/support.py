@@ -10,7 +10,7 @@ from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.contraction import contract, expand
 from nerfcli.geometry.frame import SceneFrame
-from nerfcli.ops.reference.occupancy import dilated
+from nerfcli.ops.reference import dilated
 from nerfcli.scene.frustums import bounding_planes
 from nerfcli.scene.hull import OCTANTS, Hull, all_cells, centers, children, doubled
 from nerfcli.scene.layout import evenly

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from nerfcli.geometry.similarity import Similarity
-from nerfcli.ops.reference.harmonics import spherical_harmonics
+from nerfcli.ops.reference import spherical_harmonics
 
 MAX_DEGREE = 3
 

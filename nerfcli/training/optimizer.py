@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nerfcli.errors import UserError
-from nerfcli.ops.memory import table_zeros_like
+from nerfcli.ops.grid_layout import table_zeros_like
 from nerfcli.ops.protocols import Backend
 from nerfcli.ops.structures import AdamSlot, AdamStep, Scaling
 

@@ -21,7 +21,7 @@ def test_doctor_reports_the_installation_and_every_op(cli):
         "wanted_bricks",
         "occupy",
         "adam_step",
-        "trace",
+        "field",
     }
 
 
@@ -41,7 +41,9 @@ def test_doctor_notices_a_fused_kernel_that_is_wrong_in_one_pass(cli, monkeypatc
 
     monkeypatch.setattr(cpu.fused, "trace", spoiled)
     status, out, _ = cli("doctor", "--device", "cpu", "--backend", "native")
-    assert status == 1 and [line.split()[1] for line in out.splitlines() if line.startswith("MISMATCH")] == ["trace"]
+    assert (
+        status == 1 and [line.split()[1] for line in out.splitlines() if line.startswith("MISMATCH")] == ["field"] * 2
+    )
 
 
 def test_doctor_names_a_wrong_kernel_and_fails(cli, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from nerfcli.cli import export_mesh
+from nerfcli.cli import export
 from tests.solids import RADIUS, ball, pipeline_of, to_field
 
 
@@ -50,7 +50,7 @@ def test_a_mistake_is_refused_before_the_run_is_opened(cli, tmp_path, monkeypatc
 
 
 def test_the_printed_offset_puts_an_stl_back_in_place(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(export_mesh, "open_run", lambda options: pipeline_of(ball))
+    monkeypatch.setattr(export, "open_run", lambda options: pipeline_of(ball))
     status, out, _ = cli("export", "mesh", "run", "--out", tmp_path / "ball.stl", "--resolution", 32)
     assert status == 0 and "Watertight: yes" in out
     offset = np.array(out.partition("Offset:")[2].split()[:3], float)
@@ -60,7 +60,7 @@ def test_the_printed_offset_puts_an_stl_back_in_place(cli, tmp_path, monkeypatch
 
 def test_the_report_counts_pieces_and_its_bounds_go_back_into_box_after_upright(cli, tmp_path, monkeypatch):
     pair = pipeline_of(lambda points: ball(points, 0.3, (0, 0, 0.45)).minimum(ball(points, 0.3, (0, 0, -0.45))))
-    monkeypatch.setattr(export_mesh, "open_run", lambda options: pair)
+    monkeypatch.setattr(export, "open_run", lambda options: pair)
     command = "export", "mesh", "run", "--out", tmp_path / "pair.glb", "--resolution", 32, "--height", 0.15
     status, out, _ = cli(*command)
     assert (

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nerfcli.cli import export_model
+from nerfcli.cli import export
 from nerfcli.cli.common import Result, log, parse_resolution
 from nerfcli.cli.main import COMMANDS
 from nerfcli.errors import NerfError, UserError
@@ -16,7 +16,7 @@ def command(cli, monkeypatch):
     """Runs the command line around a command whose work is `run`."""
 
     def run_as_command(run, *flags):
-        monkeypatch.setattr(export_model, "run", lambda options: run())
+        monkeypatch.setattr(export, "model", lambda options: run())
         return cli("export", "model", "run", "--out", "model.safetensors", *flags)
 
     return run_as_command

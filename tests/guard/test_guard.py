@@ -4,7 +4,6 @@ import gzip
 import json
 import shutil
 from dataclasses import fields
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 
 import nerfcli
 from nerfcli.cli.main import COMMANDS, OUTPUT_OPTIONS
+from nerfcli.cli.main import command as find_command
 from nerfcli.poses.report import PoseReport
 from nerfcli.poses.sources import find_source
 from tests.data.formats.captures import frames_of, json_capture, save_colmap, save_json, save_llff, save_pictures
@@ -69,7 +69,7 @@ def test_every_option_that_names_a_file_is_known_to_be_read_or_is_tested_as_an_o
     named = {
         (name, option.name)
         for name in COMMANDS
-        for option in fields(import_module(f"nerfcli.cli.{name.replace(' ', '_')}").Options)
+        for option in fields(find_command(name)[0])
         if "Path" in str(option.type) and option.name not in PATHS_THAT_ARE_READ
     }
     assert named == WRITERS.keys() | FOLDER_WRITERS, "List a new output in WRITERS, and in main.py's OUTPUT_OPTIONS."

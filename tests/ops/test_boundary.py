@@ -66,7 +66,7 @@ DAMAGE = {
 @pytest.fixture
 def ops(request):
     if request.param == "cpu":
-        yield SimpleNamespace(**vars(cpu.stages) | vars(cpu.occupancy), trace=cpu.fused.trace)
+        yield SimpleNamespace(**vars(cpu.stages), trace=cpu.fused.trace)
         return
     if sys.platform != "linux":
         pytest.skip("NVRTC is installed on Linux")
@@ -131,7 +131,7 @@ def test_a_level_that_reaches_past_the_table_is_refused(level, change):
 @pytest.mark.parametrize("shape", [(0, 0, 0), (4, 4, 5), (257, 257, 257)])
 def test_bricks_that_are_no_grid_are_refused(shape):
     with pytest.raises(ValueError, match="grid"):
-        cpu.occupancy.dense_corners(weights(), 1.0, torch.zeros(shape, dtype=torch.bool))
+        cpu.fused.dense_corners(weights(), 1.0, torch.zeros(shape, dtype=torch.bool))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Every native back end against the twins in ops/reference, which run on the CPU."""
+"""Every native back end against the twins in ops/reference.py, which run on the CPU."""
 
 import itertools
 import math
@@ -28,13 +28,13 @@ only_cuda = pytest.mark.parametrize("backend", CUDA_BACKENDS, indirect=True)
 RAGGED = [0, 1, 7, 17, 128, 129, 2051]
 
 
-@pytest.fixture(params=[*CUDA_BACKENDS, *(f"cpu-{name}" for name in cpu.instruction_sets())])
+@pytest.fixture(params=[*CUDA_BACKENDS, *(f"cpu-{name}" for name in cpu.modules.instruction_sets())])
 def backend(request):
     kind, _, name = request.param.partition("-")
     if name == "card":
         yield SimpleNamespace(ops=cuda.CudaBackend(torch.device("cuda", 0)), device=torch.device("cuda", 0))
         return
-    with on_the_host() if kind == "cuda" else cpu.using(name):
+    with on_the_host() if kind == "cuda" else cpu.modules.using(name):
         yield SimpleNamespace(ops=(cuda.CudaBackend if kind == "cuda" else cpu.CpuBackend)(CPU), device=CPU)
 
 

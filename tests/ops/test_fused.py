@@ -11,8 +11,8 @@ from nerfcli.config import RenderConfig
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cpu
 from nerfcli.ops.cpu import modules
-from nerfcli.rendering import self_check
 from nerfcli.rendering.renderer import VolumeRenderer
+from tests.ops import example_fields
 from tests.ops.cuda.host import on_the_host
 
 SHAPES = {
@@ -25,25 +25,25 @@ SHAPES = {
 OUTPUTS = ("color", "opacity", "depth", "distortion")
 
 
-@pytest.fixture(params=[*cpu.instruction_sets(), *["cuda-host"] * (sys.platform == "linux")])
+@pytest.fixture(params=[*cpu.modules.instruction_sets(), *["cuda-host"] * (sys.platform == "linux")])
 def tolerance(request):
     """The relative error to allow. It holds for bfloat16 too, whose twin rounds as it does."""
-    with on_the_host() if request.param == "cuda-host" else cpu.using(request.param):
-        yield self_check.TOLERANCE
+    with on_the_host() if request.param == "cuda-host" else cpu.modules.using(request.param):
+        yield example_fields.TOLERANCE
 
 
 def field_of(shape="standard"):
-    return self_check.example_field(replace(self_check.SMALL, **SHAPES[shape]))
+    return example_fields.example_field(replace(example_fields.SMALL, **SHAPES[shape]))
 
 
 def twin_of(field):
-    return self_check.twin_of(field, VolumeRenderer(backend="native").ops.tuning.bfloat16)
+    return example_fields.twin_of(field, VolumeRenderer(backend="native").ops.tuning.bfloat16)
 
 
 def render(field, backend, contracted=False, shaded_samples=0, ended=False, damping=0.0, part=slice(None)):
     renderer = VolumeRenderer(RenderConfig(steps=96, shaded_samples=shaded_samples), contracted, backend)
     marching = renderer.marching._replace(damping_distance=damping)
-    rays, bricks, jitter = self_check.example_rays(twin_of(field), marching, ended)
+    rays, bricks, jitter = example_fields.example_rays(twin_of(field), marching, ended)
     field = twin_of(field) if backend == "reference" else copy.deepcopy(field)
     renderer.occupancy.bits, renderer.occupancy.gaps, renderer.occupancy.bounds = bricks
     rays, jitter = rays[part], jitter[part]
@@ -62,7 +62,7 @@ def compare(field, tolerance, outputs=slice(4), **options):
     results = []
     for backend in ("native", "reference"):
         result, inputs = render(field, backend, **options)
-        results.append((result, self_check.values_and_gradients(result, inputs, outputs)))
+        results.append((result, example_fields.values_and_gradients(result, inputs, outputs)))
     (native, actual), (twin, expected) = results
     for found, wanted in zip(actual, expected, strict=True):
         if not wanted.any():
@@ -150,7 +150,7 @@ def test_many_threads_give_the_gradients_of_one_and_repeat_them_bit_for_bit(coun
         torch.set_num_threads(threads)
         try:
             result, inputs = render(field_of(), "native")
-            return self_check.values_and_gradients(result, inputs, slice(4))
+            return example_fields.values_and_gradients(result, inputs, slice(4))
         finally:
             torch.set_num_threads(before)
 

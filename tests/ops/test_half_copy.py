@@ -12,9 +12,9 @@ from nerfcli.ops.examples import uniform
 from nerfcli.ops.structures import Marching
 
 
-@pytest.fixture(params=cpu.instruction_sets())
+@pytest.fixture(params=cpu.modules.instruction_sets())
 def ops(request):
-    with cpu.using(request.param):
+    with cpu.modules.using(request.param):
         yield cpu.CpuBackend(torch.device("cpu"))
 
 

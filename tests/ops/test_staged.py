@@ -6,7 +6,7 @@ import torch
 
 from nerfcli.ops import examples
 from nerfcli.ops.staged import CPU_THREAD, StagedBackend
-from nerfcli.rendering.self_check import EVERYTHING_ON, example_field, example_rays, twin_of, values_and_gradients
+from tests.ops.example_fields import EVERYTHING_ON, example_field, example_rays, twin_of, values_and_gradients
 
 
 class Cramped(StagedBackend):

@@ -9,7 +9,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from nerfcli.geometry.rays import Crop
-from nerfcli.ops.cpu import instruction_sets, using
+from nerfcli.ops.cpu.modules import instruction_sets, using
 from nerfcli.splats.fitting.loop import RATES
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.kernels import native, reference

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import fields
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from PIL import Image, ImageOps
 from scipy.spatial.transform import Rotation
 
 import nerfcli
-from nerfcli.cli.main import COMMANDS
+from nerfcli.cli import main
 from nerfcli.data.reading import read_capture
 from nerfcli.geometry.cameras import Cameras, rolled
 from nerfcli.meshes.export import export_mesh
@@ -110,9 +109,9 @@ def test_an_upright_mesh_and_its_box_follow_a_given_up(tmp_path):
     np.testing.assert_allclose(trimesh.load(tmp_path / "can.ply").extents / SCALE, [0.6, 0.6, 0.5], atol=0.05)
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name.startswith(("export", "view"))])
+@pytest.mark.parametrize("command", [name for name in main.COMMANDS if name.startswith(("export", "view"))])
 def test_the_viewer_and_every_export_take_up(command):
-    options = import_module(f"nerfcli.cli.{command.replace(' ', '_')}").Options
+    options = main.command(command)[0]
     assert "up" in [option.name for option in fields(options)]
 
 

@@ -7,13 +7,10 @@ import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops.cpu import fused, modules, occupancy, queue, stages
-from nerfcli.ops.cpu.modules import instruction_sets, using
+from nerfcli.ops.cpu import fused, modules, queue, stages
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
-
-__all__ = ["CpuBackend", "instruction_sets", "using"]
 
 
 class CpuBackend(StagedBackend):
@@ -22,7 +19,7 @@ class CpuBackend(StagedBackend):
     backpropagate = staticmethod(fused.backpropagate)
     queued, flush = staticmethod(queue.queued), staticmethod(queue.flush)
     adam_step, half_copy = staticmethod(stages.adam_step), staticmethod(stages.half_copy)
-    wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
+    wanted_bricks, occupy = staticmethod(stages.wanted_bricks), staticmethod(stages.occupy)
     why_unavailable, describe = staticmethod(modules.why_unavailable), staticmethod(modules.chosen)
 
     @property
@@ -40,7 +37,7 @@ class CpuBackend(StagedBackend):
         self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, wanted: Tensor
     ) -> tuple[Tensor, Tensor]:
         if weights:
-            return occupancy.dense_corners(weights, float(threshold) / step, wanted)
+            return fused.dense_corners(weights, float(threshold) / step, wanted)
         return super().dense_corners(field, weights, threshold, step, wanted)
 
     def trace(

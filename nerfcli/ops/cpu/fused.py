@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
+from nerfcli.ops.autograd import table_gradient, trace_with
 from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.ops.cpu.queue import launch
 from nerfcli.ops.cpu.stages import Arrays, half_bits, native_grid, native_marching, read, written
-from nerfcli.ops.encoding import SECOND_ORDER
-from nerfcli.ops.memory import table_zeros_like
 from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching
 
 _spare_tapes: dict[ModuleType, list[Any]] = defaultdict(list)
@@ -55,12 +54,6 @@ class Call:
         settings = (self.marching.stop_transmittance, self.marching.shaded_samples, self.tape)
         return self.module.trace(*self.arguments, *settings, *outputs)
 
-    def table_gradient(self) -> Tensor | None:
-        table = self.weights.table
-        if table.requires_grad and table.grad is None:
-            table.grad = table_zeros_like(table)
-        return table.grad if table.requires_grad else None
-
     def backward(self, teacher: Any, gradients: Arrays) -> None:
         """Adds to the table's and the two networks' gradients, and fills those of the origins and the directions."""
         if self.tape is None:  # a retained graph's second backward pass
@@ -68,36 +61,18 @@ class Call:
         self.module.trace_backward(*self.arguments, self.marching.damping_distance, self.tape, teacher, *gradients)
         _spare_tapes[self.module], self.tape = [self.tape], None
 
-
-class _Trace(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: Call, *_differentiable: Tensor) -> tuple[Any, ...]:
-        ctx.call, result = call, call.forward(recording=True)
-        ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(result.surface)
-        return tuple(result)
-
-    @staticmethod
-    def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(SECOND_ORDER)
-        call, needs_rays = ctx.call, any(ctx.needs_input_grad[-2:])
+    def gradients(self, grad_outputs: tuple[Tensor | None, ...], needs_rays: bool) -> list[Tensor | None]:
         gradients = [
-            *map(torch.zeros_like, (call.weights.density_network, call.weights.color_network)),
-            *(call.rays.origins.new_empty(len(call.rays), 3) if needs_rays else None for _ in range(2)),
+            *map(torch.zeros_like, (self.weights.density_network, self.weights.color_network)),
+            *(self.rays.origins.new_empty(len(self.rays), 3) if needs_rays else None for _ in range(2)),
         ]
-        teacher = call.module.given_gradients(len(call.rays), *read(*grad_outputs[:4]))
-        call.backward(teacher, written(call.table_gradient(), *gradients))
-        return None, None, *gradients
+        teacher = self.module.given_gradients(len(self.rays), *read(*grad_outputs))
+        self.backward(teacher, written(table_gradient(self.weights.table), *gradients))
+        return gradients
 
 
 def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Composite:
-    """Render rays. The backward pass adds straight into `table.grad`, since a fresh one costs as much as a step."""
-    call = Call(weights, rays, bricks, marching, jitter)
-    inputs = (weights.table, weights.density_network, weights.color_network, rays.origins, rays.directions)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-        return Composite(*_Trace.apply(call, *inputs))
-    return call.forward(recording=False)
+    return trace_with(Call(weights, rays, bricks, marching, jitter))
 
 
 def backpropagate(
@@ -119,7 +94,7 @@ def backpropagate(
     teacher, error = scoring.teacher(), empty(len(lesson.camera), 3)
     networks = weights.density_network, weights.color_network
     gradients = written(
-        call.table_gradient(),
+        table_gradient(weights.table),
         *(torch.zeros_like(it) if it.grad is None else it.grad for it in networks),
         *(empty(count, 3) if poses else None for _ in range(2)),
     )
@@ -136,3 +111,10 @@ def backpropagate(
 
     launch(work)
     return Composite._make((*map(torch.from_numpy, rendered), *torch.from_numpy(counts).unbind())), error
+
+
+def dense_corners(weights: FieldWeights, density: float, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    module, corners = kernels(), wanted.new_empty(wanted.shape, dtype=torch.int64)
+    arrays = *read(wanted), *written(corners)
+    probed = module.dense_corners(threads(module), field_maker(module, weights)(), density, *arrays)
+    return corners, corners.new_tensor(probed)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
+from nerfcli.ops.autograd import encode_with
 from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.ops.cpu.queue import launch
-from nerfcli.ops.encoding import encode_with
-from nerfcli.ops.grid_layout import GridLayout, packed_levels
-from nerfcli.ops.memory import table_zeros
+from nerfcli.ops.grid_layout import GridLayout, packed_levels, table_zeros
+from nerfcli.ops.reference import brick_edges
 from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Marching, Samples
 
 Arrays = Sequence[np.ndarray | None]
@@ -97,3 +97,16 @@ def adam_steps(slots: Sequence[AdamSlot], step: AdamStep) -> None:
     for slot in slots:
         arguments = *written(*slot[:4]), *slot.own(step), half_bits(slot.half)
         launch(partial(module.adam_step, pool, *arguments))
+
+
+def wanted_bricks(support: Tensor, side: int, gaps: Tensor | None) -> Tensor:
+    module, wanted = kernels(), support.new_empty((side,) * 3)
+    module.wanted_bricks(threads(module), *read(support, gaps), *written(wanted))
+    return wanted
+
+
+def occupy(corners: Tensor, support: Tensor) -> Bricks:
+    module, edges, empty = kernels(), brick_edges(len(corners), corners.device), corners.new_empty
+    bricks = Bricks(empty(corners.shape), empty(corners.shape, dtype=torch.uint8), edges.new_empty(2, 3))
+    module.occupy(threads(module), *read(corners, support, edges), *written(*bricks))
+    return bricks

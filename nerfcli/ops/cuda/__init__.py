@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cards
-from nerfcli.ops.cuda import adam, encoder, fused, installation, occupancy, stages
+from nerfcli.ops.cuda import compiler, fused, stages
 from nerfcli.ops.protocols import Field, Tuning
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
@@ -16,12 +16,12 @@ from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldW
 class CudaBackend(StagedBackend):
     name, fuses = "native", True
     tuning = Tuning(half=True)  # half the bytes to read and write
-    encode, march = staticmethod(encoder.encode), staticmethod(stages.march)
+    encode, march = staticmethod(stages.encode), staticmethod(stages.march)
     resample, composite = staticmethod(stages.resample), staticmethod(stages.composite)
     brick_corners, pack_bricks = staticmethod(stages.brick_corners), staticmethod(stages.pack_bricks)
-    wanted_bricks, occupy = staticmethod(occupancy.wanted_bricks), staticmethod(occupancy.occupy)
+    wanted_bricks, occupy = staticmethod(stages.wanted_bricks), staticmethod(stages.occupy)
     backpropagate = staticmethod(fused.backpropagate)
-    adam_step = staticmethod(adam.adam_step)
+    adam_step = staticmethod(stages.adam_step)
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
@@ -29,24 +29,24 @@ class CudaBackend(StagedBackend):
             self.tuning = cards.fitted(self.tuning, device, cards.NATIVE_SPEED)
 
     def why_unavailable(self) -> str | None:
-        return installation.why_unavailable(self.device)
+        return compiler.why_unavailable(self.device)
 
     def describe(self) -> str:
-        return installation.describe(self.device)
+        return compiler.describe(self.device)
 
     def half_copy(self, table: Tensor) -> Tensor | None:
         return table.to(torch.float16, memory_format=torch.contiguous_format) if self.tuning.half else None
 
     def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
-        plain = all(adam.is_plain(tensor) for slot in slots for tensor in slot[:4])
-        (adam.optimize if plain else super().optimize)(slots, step, scaling)
+        plain = all(stages.is_plain(tensor) for slot in slots for tensor in slot[:4])
+        (stages.optimize if plain else super().optimize)(slots, step, scaling)
 
     def dense_corners(
         self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, wanted: Tensor
     ) -> tuple[Tensor, Tensor]:
         if weights is None:
             return super().dense_corners(field, None, threshold, step, wanted)
-        return fused.dense_corners(weights, self.tuning.half, threshold, step, wanted), wanted.sum()
+        return fused.dense_corners(self.tuning.half, weights, threshold, step, wanted)
 
     def trace(
         self, field: Field, weights: FieldWeights | None, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor

@@ -8,8 +8,8 @@ import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.files import replacing
-from nerfcli.ops.cuda import compiler, sources
-from nerfcli.ops.cuda.sources import Program, headers
+from nerfcli.ops.cuda import compiler
+from nerfcli.ops.cuda.compiler import Program, headers
 
 DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -29,7 +29,7 @@ def path_for(program: Program, target: str) -> Path:
 
 def path_of_trial(target: str) -> Path:
     """Where it is noted that all of today's kernels have passed their checks."""
-    programs = [Program(path.name) for path in sorted(sources.FOLDER.glob("cuda/*.cu"))]
+    programs = [Program(path.name) for path in sorted(compiler.FOLDER.glob("cuda/*.cu"))]
     return _path("trial", target, [(it.source, compiler.options_for(it, target)) for it in programs])
 
 

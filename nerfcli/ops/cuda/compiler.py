@@ -1,15 +1,42 @@
-"""From source to an image that the driver can load, with NVRTC."""
+"""From the kernels' source, which is shipped as text, to an image that the driver can load, with NVRTC."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
 
 from nerfcli.errors import NerfError
-from nerfcli.ops.cuda.sources import Program, headers
+from nerfcli.files import shipped
+from nerfcli.ops.cuda import compiler, driver
 
+FOLDER = shipped("csrc")
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--generate-line-info")
 # These may round a product and a sum once. The others make choices, such as of cells and pixels, that must be the
 # twins', or the same wherever a kernel repeats them.
-WITH_FMA = ("adam.cu", "compositing.cu", "encoder.cu", "field.cu", "scoring.cu")
+WITH_FMA = ("adam.cu", "compositing.cu", "encoder.cu", "field.cu")
+PACKAGES = {12: '"cuda-bindings==12.*" nvidia-cuda-nvrtc-cu12', 13: '"cuda-bindings==13.*" "nvidia-cuda-nvrtc==13.*"'}
+
+
+class Program(NamedTuple):
+    """A file of csrc/cuda, and the macros that it is compiled with."""
+
+    file: str
+    macros: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def source(self) -> bytes:
+        return (FOLDER / "cuda" / self.file).read_bytes()
+
+    @property
+    def definitions(self) -> list[str]:
+        return [f"-D{name}={value}" for name, value in self.macros]
+
+
+@cache
+def headers() -> dict[str, bytes]:
+    """By the names that they are included under."""
+    return {path.name: path.read_bytes() for path in sorted([*FOLDER.glob("core/*.h"), *FOLDER.glob("cuda/*.cuh")])}
 
 
 def _call(name: str, *arguments: Any) -> Any:
@@ -67,3 +94,33 @@ def compile_program(program: Program, target: str) -> bytes:
         ) from None
     finally:
         _call("nvrtcDestroyProgram", handle)
+
+
+def _install(major: int) -> str:
+    return f"Run: pip install {PACKAGES.get(major, 'cuda-bindings nvidia-cuda-nvrtc')}"
+
+
+def target(device: torch.device) -> str | None:
+    return compiler.target_for(driver.architecture(device), compiler.architectures())
+
+
+@cache
+def why_unavailable(device: torch.device) -> str | None:
+    """Why torch, NVRTC, the driver and the card do not fit together, with the remedy."""
+    if torch.version.cuda is None:
+        return "the kernels need an NVIDIA card, and this torch is built for another kind. Use the reference back end"
+    torch_major = int(torch.version.cuda.partition(".")[0])
+    try:
+        nvrtc_major, driver_major = compiler.version()[0], driver.version()[0]
+    except (ImportError, OSError, RuntimeError, NerfError) as error:
+        return f"cuda.bindings cannot reach NVRTC or the driver ({str(error).strip():.120}). {_install(torch_major)}"
+    if nvrtc_major > driver_major:
+        return f"NVRTC {nvrtc_major} is too new for a driver of CUDA {driver_major}. {_install(driver_major)}"
+    if target(device) is None:
+        remedy = _install(torch_major) if torch_major < nvrtc_major else "Use the reference back end"
+        return f"NVRTC {nvrtc_major} no longer compiles for sm_{driver.architecture(device)}. {remedy}"
+    return None
+
+
+def describe(device: torch.device) -> str:
+    return "{}, NVRTC {}.{}".format(target(device), *compiler.version())

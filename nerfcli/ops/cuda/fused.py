@@ -5,21 +5,20 @@ every ray, so it reads the counts, and makes room for them.
 """
 
 import math
+from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import field_check
+from nerfcli.ops.autograd import table_gradient, trace_with
 from nerfcli.ops.comparison import Agreement
-from nerfcli.ops.cuda.encoder import wants_half
+from nerfcli.ops.cuda.compiler import Program
 from nerfcli.ops.cuda.launcher import Kernels
 from nerfcli.ops.cuda.library import LIBRARY
-from nerfcli.ops.cuda.sources import Program
-from nerfcli.ops.cuda.stages import require_course, require_shape
-from nerfcli.ops.encoding import SECOND_ORDER
+from nerfcli.ops.cuda.stages import native_marching, require_shape, wants_half
 from nerfcli.ops.grid_layout import packed_levels
 from nerfcli.ops.structures import Bricks, Composite, FieldWeights, Lesson, Marching
 
@@ -44,7 +43,7 @@ def program_for(level_dim: int, density_widths: tuple[int, ...], color_widths: t
 def check(
     device: torch.device, level_dim: int, density: tuple[int, ...], color: tuple[int, ...], half: bool
 ) -> Agreement:
-    ops = field_check.Ops(trace, backpropagate, dense_corners)
+    ops = field_check.Ops(trace, backpropagate, partial(dense_corners, half))
     return field_check.check(ops, device, level_dim, density, color, half)
 
 
@@ -79,8 +78,7 @@ class Call:
     def __init__(
         self, weights: FieldWeights, half: bool, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor
     ) -> None:
-        require_course(rays, bricks, marching)
-        require_shape((len(rays), 2), jitter=jitter)
+        self.native = native_marching(rays, bricks, marching, jitter)
         self.weights, self.rays, self.marching, self.count = weights, rays, marching, len(rays)
         self.launch, self.field, self.table = (
             _kernels(weights, half).launch,
@@ -89,10 +87,7 @@ class Call:
         )
         if half:
             self.table = self.table.half() if weights.half_table is None else weights.half_table
-        ends = (None if it is None else it.contiguous() for it in (rays.near, rays.far))
-        self.directions, grid = rays.directions.contiguous(), (*bricks, len(bricks.bits))
-        given = (rays.origins.contiguous(), self.directions, *ends, jitter.contiguous(), grid)
-        self.course = (self.count, *given, marching.step, marching.contracted)
+        self.directions = self.native[2]
         # Each layer's inputs, and the outputs that it computes.
         self.layers = [*pairwise(weights.density_widths), *pairwise((*weights.color_widths[:-1], STRIP))]
 
@@ -104,7 +99,7 @@ class Call:
         self.paths, self.waves = self._empty(self.count, PATH_WORDS), self._empty(waves, WAVE_WORDS)
         stop, outputs = -math.log(self.marching.stop_transmittance), (self.paths, self.waves, waves, self.counts)
         self.launch(
-            "march_waves", min(self.count, MAX_TEAMS) * TEAM, self.course, self.field, self.table, stop, *outputs
+            "march_waves", min(self.count, MAX_TEAMS) * TEAM, self.native, self.field, self.table, stop, *outputs
         )
 
     def resample(self, room: int) -> None:
@@ -112,7 +107,7 @@ class Call:
         self.room = min(room, self.count * shaded) if shaded else room
         self.samples = self._empty(self.room, SAMPLE_WORDS)
         buffers = self.paths, self.waves, self.samples, self.room, self.counts
-        self.launch("resample_waves", self.count, self.course, shaded, *buffers)
+        self.launch("resample_waves", self.count, self.native, shaded, *buffers)
         del self.waves
 
     def shade(self, recording: bool) -> None:
@@ -149,44 +144,23 @@ class Call:
         self.launch("blend", self.count, self.shaded, values, surface)
         return Composite._make((*values, surface, self.room, counts[EVALUATED]))
 
-    def backward(self, grad_outputs: tuple[Tensor | None, ...], needs_rays: bool) -> list[Tensor | None]:
+    def gradients(self, grad_outputs: tuple[Tensor | None, ...], needs_rays: bool) -> list[Tensor | None]:
         weights, grad_shades = self.weights, torch.empty_like(self.shades)
         self.launch(
             "blend_gradient", self.count, self.shaded, grad_outputs, self.marching.damping_distance, grad_shades
         )
-        if weights.table.requires_grad and weights.table.grad is None:
-            weights.table.grad = weights.table.new_zeros(weights.table.shape)
         networks = [it.new_zeros(it.shape) for it in (weights.density_network, weights.color_network)]
-        grad_table = weights.table.grad if weights.table.requires_grad else None
-        grad_points = self.field_backward(grad_shades, [grad_table, *networks], needs_rays)
+        grad_points = self.field_backward(grad_shades, [table_gradient(weights.table), *networks], needs_rays)
         if not needs_rays:
             return [*networks, None, None]
         grad_rays = self._empty(self.count, 3), self._empty(self.count, 3)
-        self.launch("ray_gradient", self.count, self.course, *self.shaded[:2], grad_points, None, None, *grad_rays)
+        self.launch("ray_gradient", self.count, self.native, *self.shaded[:2], grad_points, None, None, *grad_rays)
         return [*networks, *grad_rays]
 
 
-class _Trace(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: Call, *_differentiable: Tensor) -> tuple[Any, ...]:
-        ctx.call, rendered = call, call.forward(recording=True)
-        ctx.mark_non_differentiable(rendered.surface)
-        ctx.set_materialize_grads(False)
-        return tuple(rendered)
-
-    @staticmethod
-    def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(SECOND_ORDER)
-        return None, None, *ctx.call.backward(grad_outputs[:4], any(ctx.needs_input_grad[-2:]))
-
-
 def trace(weights: FieldWeights, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Composite:
-    """Under fp16 autocast, the table that is read and the tapes are fp16. The backward pass adds into `table.grad`."""
-    call = Call(weights, wants_half(weights.table.device), rays, bricks, marching, jitter)
-    inputs = (weights.table, weights.density_network, weights.color_network, rays.origins, rays.directions)
-    needed = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    return Composite._make(_Trace.apply(call, *inputs)) if needed else call.forward(recording=False)
+    """Under fp16 autocast, the table that is read and the tapes are fp16."""
+    return trace_with(Call(weights, wants_half(weights.table.device), rays, bricks, marching, jitter))
 
 
 def _moved(kernels: Kernels, lesson: Lesson) -> Rays:
@@ -236,16 +210,18 @@ def backpropagate(
     grad_points = call.field_backward(grad_shades, grads, needs_points=lesson.poses is not None)
     if lesson.poses:
         camera, (turn, move) = lesson.camera, lesson.poses
-        inputs = call.course, *call.shaded[:2], grad_points, camera, lesson.rays.directions
+        inputs = call.native, *call.shaded[:2], grad_points, camera, lesson.rays.directions
         call.launch("ray_gradient", len(camera), *inputs, move.grad, turn.grad)
     return Composite._make((*values, surface, call.counts[SHADED], call.counts[EVALUATED])), error
 
 
-def dense_corners(weights: FieldWeights, half: bool, threshold: Tensor, step: float, wanted: Tensor) -> Tensor:
+def dense_corners(
+    half: bool, weights: FieldWeights, threshold: Tensor, step: float, wanted: Tensor
+) -> tuple[Tensor, Tensor]:
     """It is in fp32 whatever `half` is, which only names the program that a run has loaded anyway."""
     side, corners = len(wanted), wanted.new_empty(wanted.shape, dtype=torch.int64)
     require_shape((side,) * 3, wanted=wanted)
     require_shape((), threshold=threshold)
     arguments = _structure(weights), weights.table, threshold, step, side, wanted, corners.view(torch.uint8)
     _kernels(weights, half).launch("dense_corners", 8 * side**3, *arguments)
-    return corners
+    return corners, wanted.sum()

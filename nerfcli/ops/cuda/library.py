@@ -8,10 +8,10 @@ import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.ops.comparison import Agreement
-from nerfcli.ops.cuda import cache, compiler, installation
+from nerfcli.ops.cuda import cache, compiler
+from nerfcli.ops.cuda.compiler import Program
 from nerfcli.ops.cuda.driver import Context
 from nerfcli.ops.cuda.launcher import Kernels
-from nerfcli.ops.cuda.sources import Program
 
 Comparison = Callable[[], list[Agreement]]
 
@@ -30,8 +30,8 @@ class Library:
             return self._loaded[program, device]
 
     def _load(self, program: Program, device: torch.device, compare: Comparison) -> None:
-        target = installation.target(device)
-        assert target is not None, installation.why_unavailable(device)
+        target = compiler.target(device)
+        assert target is not None, compiler.why_unavailable(device)
         path = cache.path_for(program, target)
         cached = cache.read(path)
         image = cached or self._compile(program, target)

@@ -4,26 +4,21 @@ import torch
 
 from nerfcli.config.files import presets, read_config
 from nerfcli.errors import NerfError
-from nerfcli.ops import comparison
-from nerfcli.ops.cuda import cache, fused, installation
-from nerfcli.ops.protocols import Backend
-
-# The features on a level and the MLPs' widths that the plan chooses, for long budgets and for short ones.
-USUAL_FIELDS: list[tuple[int, tuple[int, ...], tuple[int, ...]]] = [
-    (4, (32, 64, 16), (32, 64, 64, 16)),
-    (4, (32, 64, 16), (32, 64, 16)),
-]
+from nerfcli.ops import comparison, field_check
+from nerfcli.ops.cuda import cache, compiler
+from nerfcli.ops.protocols import Backend, fusing
 
 
 def failure(backend: Backend, device: torch.device) -> str | None:
     """Why the kernels cannot be trusted on this card, with the remedy."""
-    record = cache.path_of_trial(f"{installation.target(device)}")
+    record = cache.path_of_trial(f"{compiler.target(device)}")
     if cache.read(record):
         return None
     try:
         level_dims = sorted({read_config(name).field.level_dim for name in presets()})
         results = [it for level_dim in level_dims for it in comparison.everything(backend, device, level_dim)]
-        results += [fused.check(device, *shape, backend.tuning.half) for shape in USUAL_FIELDS]
+        assert fusing(backend)
+        results += field_check.check_usual_fields(backend, device)
         if wrong := [it.name for it in results if not it.agrees]:
             raise NerfError(f"A CUDA kernel disagrees with its twin in plain torch: {', '.join(wrong)}")
     except (NerfError, RuntimeError) as error:

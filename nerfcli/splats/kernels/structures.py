@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nerfcli.ops.memory import table_zeros_like
+from nerfcli.ops.grid_layout import table_zeros_like
 from nerfcli.splats.gaussians import Splats
 
 Color = tuple[float, float, float]

@@ -20,7 +20,7 @@ import torch
 
 from nerfcli.ops import backends, cuda
 from nerfcli.ops.cuda import cache as disk_cache
-from nerfcli.ops.cuda import compiler, driver, installation, launcher, sources
+from nerfcli.ops.cuda import compiler, driver, launcher
 from nerfcli.ops.cuda.library import LIBRARY
 
 HERE = Path(__file__).parent
@@ -47,7 +47,7 @@ def build_library(source, *flags):
 def compile_for_the_host(program, target):
     entries = "".join(f"HOST_ENTRY({name})\n" for name in launcher.signatures(program))
     flags = ["-fno-strict-aliasing", "-include", str(HERE / "host.h")]
-    flags += [f"-I{sources.FOLDER / part}" for part in ("core", "cuda")]
+    flags += [f"-I{compiler.FOLDER / part}" for part in ("core", "cuda")]
     flags += SANITIZERS if SANITIZED else ["-Wall", "-Werror"]
     flags += FUSING if program.file in compiler.WITH_FMA else ["-ffp-contract=off"]
     flags += ["-O2"] * (program.file == "field.cu" and not SANITIZED)  # for its MLPs
@@ -100,8 +100,8 @@ def on_the_host(cache_folder=None, bindings=None):
     bindings = bindings or Driver()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backends, "_native", cuda.CudaBackend)
-        patch.setattr(installation, "why_unavailable", lambda device: None)
-        patch.setattr(installation, "target", lambda device: "host")
+        patch.setattr(compiler, "why_unavailable", lambda device: None)
+        patch.setattr(compiler, "target", lambda device: "host")
         patch.setattr(compiler, "compile_program", compile_for_the_host)
         patch.setattr(disk_cache, "folder", lambda: cache_folder or Path(_scratch().name) / "cache")
         patch.setattr(driver, "_bindings", lambda: bindings)

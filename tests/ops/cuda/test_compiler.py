@@ -8,15 +8,16 @@ import torch
 
 from nerfcli.config.files import presets, read_config
 from nerfcli.errors import NerfError
-from nerfcli.ops.cuda import compiler, driver, fused, installation, launcher, sources, trial
-from nerfcli.ops.cuda.encoder import program_for
-from nerfcli.ops.cuda.sources import Program
+from nerfcli.ops import field_check
+from nerfcli.ops.cuda import compiler, driver, fused, launcher
+from nerfcli.ops.cuda.compiler import Program
+from nerfcli.ops.cuda.stages import encoder_program
 
 STAGES = [
-    Program(path.name) for path in sorted(sources.FOLDER.glob("cuda/*.cu")) if path.stem not in ("encoder", "field")
+    Program(path.name) for path in sorted(compiler.FOLDER.glob("cuda/*.cu")) if path.stem not in ("encoder", "field")
 ]
 PRESET_LEVEL_DIMS = sorted({read_config(name).field.level_dim for name in presets()})
-PRESET_ENCODERS = [program_for(3, level_dim, half) for level_dim in PRESET_LEVEL_DIMS for half in (False, True)]
+PRESET_ENCODERS = [encoder_program(3, level_dim, half) for level_dim in PRESET_LEVEL_DIMS for half in (False, True)]
 NARROW = (16, 16), (32, 16)  # one layer each, which compiles several times sooner
 NVRTC_12_6, NVRTC_13 = [50, 60, 61, 70, 75, 80, 86, 89, 90], [75, 80, 86, 89, 90, 100, 120]
 
@@ -37,7 +38,7 @@ def test_every_kernel_of_the_presets_compiles(target):
 
 @pytest.mark.parametrize(
     ("target", "shape"),
-    [("sm_86", (*trial.USUAL_FIELDS[0], True)), ("sm_75", (1, *NARROW, False)), ("sm_120", (2, *NARROW, True))],
+    [("sm_86", (*field_check.USUAL_FIELDS[0], True)), ("sm_75", (1, *NARROW, False)), ("sm_120", (2, *NARROW, True))],
 )
 def test_the_fused_field_compiles(target, shape):
     assert_compiles(fused.program_for(*shape), target)
@@ -46,11 +47,11 @@ def test_the_fused_field_compiles(target, shape):
 @pytest.mark.parametrize(("input_dim", "level_dim"), list(itertools.product((2, 3, 4, 5), (1, 2, 4, 8))))
 def test_the_encoder_compiles_in_every_shape(input_dim, level_dim):
     for half in {False, level_dim > 1}:
-        assert_compiles(program_for(input_dim, level_dim, half), "sm_86")
+        assert_compiles(encoder_program(input_dim, level_dim, half), "sm_86")
 
 
 def test_half_precision_adds_a_row_of_four_with_two_atomics_for_each_corner():
-    ptx = compiler.compile_program(program_for(3, 4, half=True), "compute_75")
+    ptx = compiler.compile_program(encoder_program(3, 4, half=True), "compute_75")
     assert ptx.endswith(b"\0")  # the driver reads PTX as a C string
     assert ptx.count(b"red.global.add.noftz.f16x2") == 8 * 2 and b"atom." not in ptx
 
@@ -61,7 +62,7 @@ def test_marching_has_no_fused_multiply_add_that_could_make_its_two_passes_diffe
 
 
 def test_other_kernels_round_a_product_and_a_sum_once():
-    assert b"fma.rn.f32" in compiler.compile_program(program_for(3, 1, half=False), "compute_75")
+    assert b"fma.rn.f32" in compiler.compile_program(encoder_program(3, 1, half=False), "compute_75")
 
 
 def test_a_failed_compile_shows_the_compilers_words_and_the_remedy():
@@ -86,7 +87,7 @@ def unavailable_with(patch, torch_cuda="13.0", nvrtc=(13, 5), driver_cuda=(13, 0
         patch.setattr(compiler, "architectures", lambda: NVRTC_13 if nvrtc[0] == 13 else NVRTC_12_6)
     else:
         patch.setitem(sys.modules, "cuda.bindings", None)
-    return installation.why_unavailable.__wrapped__(torch.device("cuda", 0))
+    return compiler.why_unavailable.__wrapped__(torch.device("cuda", 0))
 
 
 @pytest.mark.parametrize("setting", [{}, {"torch_cuda": "12.6", "nvrtc": (12, 6), "card": 120}])

@@ -12,10 +12,10 @@ import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.ops import cuda, examples, reference
-from nerfcli.ops.cuda import cache, compiler, driver, fused, launcher, sources
-from nerfcli.ops.cuda.encoder import program_for
+from nerfcli.ops.cuda import cache, compiler, driver, fused, launcher
+from nerfcli.ops.cuda.compiler import Program
 from nerfcli.ops.cuda.library import LIBRARY
-from nerfcli.ops.cuda.sources import Program
+from nerfcli.ops.cuda.stages import encoder_program
 from nerfcli.ops.structures import Marching
 from tests.ops.cuda.host import STREAM, Driver, on_the_host
 
@@ -35,21 +35,21 @@ def compiles_of_a_new_process(folder):
 
 @pytest.fixture
 def edit_source(tmp_path, monkeypatch):
-    folder = shutil.copytree(sources.FOLDER, tmp_path / "csrc")
-    monkeypatch.setattr(sources, "FOLDER", folder)
+    folder = shutil.copytree(compiler.FOLDER, tmp_path / "csrc")
+    monkeypatch.setattr(compiler, "FOLDER", folder)
 
     def edit(name, old, new):
         text = (folder / name).read_text()
         assert old in text
         (folder / name).write_text(text.replace(old, new))
-        sources.headers.cache_clear()
+        compiler.headers.cache_clear()
 
     yield edit
-    sources.headers.cache_clear()
+    compiler.headers.cache_clear()
 
 
 def test_a_kernels_parameters_are_read_from_its_source():
-    parameters = launcher.signatures(program_for(3, 2, half=True))["table_gradient"]
+    parameters = launcher.signatures(encoder_program(3, 2, half=True))["table_gradient"]
     assert [(it.name, it.dtype or it.ctype, it.written) for it in parameters] == [
         ("count", ctypes.c_longlong, False),
         ("points", torch.float32, False),
@@ -142,10 +142,10 @@ def test_a_reader_sees_whole_images_while_two_processes_write(tmp_path):
 
 
 def test_the_cache_is_keyed_on_source_headers_options_architecture_and_compiler(edit_source, monkeypatch):
-    def key(program=program_for(3, 2, half=False), target="sm_86"):  # noqa: B008
+    def key(program=encoder_program(3, 2, half=False), target="sm_86"):  # noqa: B008
         return cache.path_for(program, target).name.rpartition("-")[2]
 
-    keys = [key(), key(target="sm_89"), key(program_for(3, 4, half=False)), key(program_for(3, 2, half=True))]
+    keys = [key(), key(target="sm_89"), key(encoder_program(3, 4, half=False)), key(encoder_program(3, 2, half=True))]
     for name in ("cuda/encoder.cu", "core/grid.h"):
         edit_source(name, "UNROLL", " UNROLL")
         keys.append(key())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from nerfcli.ops import comparison, cuda, reference
+from nerfcli.ops import comparison, cuda, field_check, reference
 from nerfcli.ops.cuda import cache, compiler, trial
 
 CPU = torch.device("cpu")
@@ -36,7 +36,7 @@ def test_a_wrong_kernel_fails_the_trial_each_time_and_a_pass_is_kept_until_the_c
     host, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(trial, "presets", lambda: ["default"])
-    monkeypatch.setattr(trial, "USUAL_FIELDS", trial.USUAL_FIELDS[1:])
+    monkeypatch.setattr(field_check, "USUAL_FIELDS", field_check.USUAL_FIELDS[1:])
     monkeypatch.setattr(comparison, "OUTPUTS", {})
     record, backend = cache.path_of_trial, cuda.CudaBackend(CPU)
     monkeypatch.setattr(cache, "path_of_trial", lambda target: tmp_path / record(target).name)

@@ -1,19 +1,16 @@
-"""Holds a back end's `trace` to the stages in plain torch, forward and backward, set up as real captures train."""
+"""A standard field whose density ranges widely, its twin in plain torch, and rays on which the two must agree."""
 
 import copy
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from nerfcli.config import FieldConfig
-from nerfcli.fields.grid_field import GridField, fusable_weights
+from nerfcli.fields.grid_field import GridField
 from nerfcli.fields.mlp import MLP
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops import examples
-from nerfcli.ops.comparison import Agreement
-from nerfcli.ops.protocols import Backend
+from nerfcli.ops import examples, field_check
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.ops.structures import Bricks, Composite, Marching
 
@@ -23,24 +20,9 @@ EVERYTHING_ON = Marching(1 / 48, contracted=True, stop_transmittance=2e-3, shade
 PLAIN = StagedBackend(torch.device("cpu"))
 
 
-def _rounded(values: Tensor) -> Tensor:
-    """To bfloat16, as `paired` in csrc/cpu/matmul.h rounds."""
-    return ((values.view(torch.int32) + 0x8000) & -0x10000).view(torch.float32)
-
-
-class _RoundedProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, matrix: Tensor) -> Tensor:
-        ctx.values, ctx.matrix = _rounded(values), _rounded(matrix)
-        return ctx.values @ ctx.matrix
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        return _rounded(grad) @ ctx.matrix.T, ctx.values.T @ _rounded(grad)
-
-
 class _RoundedMLP(MLP):
-    product = staticmethod(_RoundedProduct.apply)  # type: ignore[assignment]
+    def forward(self, values):
+        return field_check.through_network(values, self.weights, self.widths, bfloat16=True)
 
 
 def twin_of(field: GridField, bfloat16: bool) -> GridField:
@@ -77,20 +59,3 @@ def values_and_gradients(rendered: Composite, inputs: list[Tensor], outputs: sli
     torch.stack([share.sum() for share in shares]).sum().backward()
     gradients = (torch.zeros_like(it) if it.grad is None else it.grad for it in inputs)
     return [it.detach().cpu() for it in (*values, *gradients)]
-
-
-def check_trace(backend: Backend, device: torch.device) -> Agreement:
-    """The error is the largest in any output or gradient, as a share of the twin's norm."""
-    field = example_field()
-    twin = twin_of(field, backend.tuning.bfloat16)
-    arguments, results = example_rays(twin, EVERYTHING_ON), []
-    field.encoder.backend = backend.name
-    for ops, own, place in ((backend, field.to(device), device), (PLAIN, twin, PLAIN.device)):
-        rays, bricks, jitter = examples.with_each_tensor(arguments, lambda it: it.to(place, copy=True))  # noqa: B023
-        inputs = [*own.parameters(), rays.origins.requires_grad_(), rays.directions.requires_grad_()]
-        rendered = ops.trace(own, fusable_weights(own), rays, bricks, EVERYTHING_ON, jitter)
-        results.append(values_and_gradients(rendered, inputs))
-    errors = torch.stack(
-        [(found - expected).norm() / expected.norm() for found, expected in zip(*results, strict=True)]
-    )
-    return Agreement("trace", float(errors.nan_to_num(torch.inf).max()), TOLERANCE)
