@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import grid_sample
 
 from nerfcli.config import Config
 from nerfcli.errors import UserError
@@ -24,9 +25,25 @@ from nerfcli.rendering import image
 from nerfcli.rendering.antialiasing import Pattern, ray_pattern
 from nerfcli.rendering.image import RAYS_IN_A_TILE, Picture
 from nerfcli.rendering.renderer import VolumeRenderer
-from nerfcli.rendering.sky import Sky
 from nerfcli.sampling.rays import RaySampler
 from nerfcli.scene.shadow import Shadow
+from nerfcli.scene.sky import sky_places
+
+
+class Sky(nn.Module):
+    """The colour behind everything, by direction. It is infinitely far, so it costs no samples and is in no mesh."""
+
+    colors: Tensor
+
+    def __init__(self, resolution: int) -> None:
+        super().__init__()
+        self.register_buffer("colors", torch.full((3, resolution, resolution), 128, dtype=torch.uint8))
+
+    def forward(self, directions: Tensor) -> Tensor:
+        """Colours [..., 3] along unit directions [..., 3] of the field's space."""
+        places = sky_places(directions).reshape(1, 1, -1, 2)
+        found = grid_sample(self.colors[None].to(places.dtype), places, padding_mode="border", align_corners=False)
+        return found[0, :, 0].T.reshape(directions.shape) / 255
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,9 @@ class Catalog:
     splits: list[str]
     source: str
     extras: dict[str, Any] = default(default_factory=dict)  # the pose file's keys that place other tools' camera paths
+
+    def indices(self, split: str) -> list[int]:
+        return [index for index, name in enumerate(self.splits) if name == split]
 
 
 @dataclass

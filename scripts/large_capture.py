@@ -19,8 +19,8 @@ import numpy as np
 from PIL import Image
 
 import nerfcli
-from nerfcli.checkpoint import read_header
-from nerfcli.data.memory import GIB
+from nerfcli.checkpoint.header import read_header
+from nerfcli.data.dataset import GIB
 from nerfcli.data.synthetic import write_scene
 
 SIZE, PHOTOGRAPHS = (1600, 1200), 100

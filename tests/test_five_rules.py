@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import nerfcli
 from nerfcli import Crop, Dataset, GridEncoder, PixelSampler, RaySampler
 from nerfcli.config import DataConfig
-from nerfcli.data.memory import GIB
+from nerfcli.data.dataset import GIB
 from nerfcli.data.synthetic import write_scene
 from nerfcli.ops import cpu
 from nerfcli.ops.cuda.library import LIBRARY

@@ -1,4 +1,4 @@
-// Layers without biases, with ReLU between them, over a block. The twin is nerfcli/fields/mlp.py.
+// Layers without biases, with ReLU between them, over a block. The twin is nerfcli/fields/grid_field.py.
 // A network's activations are consecutive rows of the block: its inputs, each hidden layer, then its outputs.
 #pragma once
 #include "encoder.h"

@@ -1,4 +1,4 @@
-// An MLP for one sample in one thread, in fp32. The twin is nerfcli/fields/mlp.py.
+// An MLP for one sample in one thread, in fp32. The twin is nerfcli/fields/grid_field.py.
 // All threads of a warp read the same weights, so each load of four is one broadcast from the first-level cache.
 // A layer's loop over strips of outputs stays rolled, which keeps the code within the instruction cache.
 #pragma once

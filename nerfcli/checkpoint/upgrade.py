@@ -6,16 +6,15 @@ value that keeps an old run's pictures, and its training, as they were.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from nerfcli.checkpoint.header import Header
+from nerfcli.pipeline import Catalog
 
 Tensors = dict[str, Tensor]
-MakeTensor = Callable[["Header", Tensors], Tensor]
+MakeTensor = Callable[[Catalog, Tensors], Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +28,9 @@ class Upgrade:
     numbers: dict[str, float] = field(default_factory=dict)
     """For `TrainingState.numbers`."""
     tensors: dict[str, MakeTensor] = field(default_factory=dict)
-    """For the pipeline's state_dict(). Each is made from the header and the pipeline's other tensors."""
+    """For the pipeline's state_dict(). Each is made from the catalog and the pipeline's other tensors."""
     training: dict[str, MakeTensor] = field(default_factory=dict)
-    """For `TrainingState.tensors`. Each is made from the header and the other tensors of training."""
+    """For `TrainingState.tensors`. Each is made from the catalog and the other tensors of training."""
 
 
 UPGRADES = [
@@ -48,7 +47,7 @@ UPGRADES = [
             "data.skip": [],
         },
         # Format 1 kept the gains with the optimiser's state alone, from where resuming still takes them.
-        tensors={"log_gain": lambda header, _: torch.zeros(len(header.catalog.names), 3)},
+        tensors={"log_gain": lambda catalog, _: torch.zeros(len(catalog.names), 3)},
     ),
     Upgrade(settings={"field.gridtype": "hash", "train.table_decay": 0.0}),  # from format 2 to 3
     Upgrade(  # from format 3 to 4
@@ -74,8 +73,8 @@ def upgraded_parts(version: int, parts: dict[str, Any]) -> dict[str, Any]:
     return parts
 
 
-def upgraded_tensors(header: "Header", tensors: Tensors, *, training: bool) -> Tensors:
-    for upgrade in UPGRADES[header.version - 1 :]:
+def upgraded_tensors(version: int, catalog: Catalog, tensors: Tensors, *, training: bool) -> Tensors:
+    for upgrade in UPGRADES[version - 1 :]:
         for name, make in (upgrade.training if training else upgrade.tensors).items():
-            tensors = {name: make(header, tensors)} | tensors
+            tensors = {name: make(catalog, tensors)} | tensors
     return tensors

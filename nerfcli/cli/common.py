@@ -89,8 +89,7 @@ class SplatOption:
     def drawn(self, pipeline: "Pipeline") -> "Pipeline":
         if self.splat is None:
             return pipeline
-        from nerfcli.splats.opening import open_splats
-        from nerfcli.splats.pipeline import SplatPipeline
+        from nerfcli.splats.pipeline import SplatPipeline, open_splats
 
         return SplatPipeline(pipeline, open_splats(pipeline, self.splat)[0])
 
@@ -151,7 +150,8 @@ def choose_backend(options: DeviceOptions, on_trial: bool = True) -> "Choice":
 
 
 def open_run(options: RunOptions) -> "Pipeline":
-    from nerfcli.checkpoint import find, load
+    from nerfcli.checkpoint import load
+    from nerfcli.checkpoint.header import find
 
     path = find(options.run)
     up = options.up and unit_direction(options.up, "--up")

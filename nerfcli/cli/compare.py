@@ -57,11 +57,12 @@ def run(options: Options) -> Result:
     arguments = options.arguments()
 
     from nerfcli import checkpoint
+    from nerfcli.checkpoint.header import read_header
     from nerfcli.evaluation.runs import compare_runs
 
     names = list(dict.fromkeys(options.field))
     makers = list(map(import_field, names))
-    fields = {path: _field_of(path, checkpoint.read_header(path).custom_field, makers) for path in options.runs}
+    fields = {path: _field_of(path, read_header(path).custom_field, makers) for path in options.runs}
     for name, maker in zip(names, makers, strict=True):
         if maker not in fields.values():
             log.warning(f"None of the runs was trained with --field {name}, so it is not used.")

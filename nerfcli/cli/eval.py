@@ -55,9 +55,8 @@ def run(options: Options) -> Result:
 
     pipeline, kept = open_run(options), None
     if options.splat:
-        from nerfcli.splats.opening import open_splats
         from nerfcli.splats.part import noted_region
-        from nerfcli.splats.pipeline import SplatPipeline
+        from nerfcli.splats.pipeline import SplatPipeline, open_splats
 
         splats, notes = open_splats(pipeline, options.splat)
         pipeline, kept = SplatPipeline(pipeline, splats), noted_region(pipeline, notes)

@@ -275,8 +275,8 @@ def page(options: PageOptions) -> Result:
 
 
 def _read(file: Path, pipeline: "Pipeline", settings: SplatSettings) -> "Splats":
-    from nerfcli.splats.opening import open_splats
     from nerfcli.splats.part import region
+    from nerfcli.splats.pipeline import open_splats
 
     if unused := [f"--{name.replace('_', '-')}" for name in FOR_A_FIT if getattr(settings, name) is not None]:
         log.warning(f"With --splat nothing is fitted, so {' and '.join(unused)} will not be used.")
@@ -360,8 +360,9 @@ def model(options: ModelOptions) -> Result:
         raise UserError(f"--out is {out}, but a model's name must end in .safetensors.")
 
     from nerfcli import checkpoint
+    from nerfcli.checkpoint.header import read_header
 
-    header = checkpoint.read_header(options.run)
+    header = read_header(options.run)
     require_writable(out)
     if not header.finished:
         log.warning(

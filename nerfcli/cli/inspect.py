@@ -36,10 +36,9 @@ def run(options: Options) -> Result:
 
     from nerfcli.data.reading import read_capture
     from nerfcli.inspection.agreement import measure_agreement
-    from nerfcli.inspection.frames import describe_frames
+    from nerfcli.inspection.frames import describe_frames, lens_names, split_counts, summarize
     from nerfcli.inspection.mistakes import find_mistakes
     from nerfcli.inspection.plot import plot_cameras
-    from nerfcli.inspection.summary import lens_names, split_counts, summarize
     from nerfcli.inspection.suspects import find_suspects
     from nerfcli.poses.report import earlier_warnings
 

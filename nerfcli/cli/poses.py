@@ -7,8 +7,8 @@ from typing import Annotated
 import tyro
 
 from nerfcli.cli.common import JsonOption, Result, settings_from, shell_line
-from nerfcli.poses import PoseSettings, estimate_poses
-from nerfcli.poses.settings import LensModel, Matching, Zoom
+from nerfcli.poses import estimate_poses
+from nerfcli.poses.settings import LensModel, Matching, PoseSettings, Zoom
 
 
 @dataclass(kw_only=True)

@@ -96,7 +96,7 @@ def run(options: Options) -> Result:
 
 
 def _report(job: "Job", outcome: "Outcome", started: float) -> dict[str, Any]:
-    from nerfcli.checkpoint import read_header
+    from nerfcli.checkpoint.header import read_header
 
     header = read_header(job.folder.checkpoint)
     return {

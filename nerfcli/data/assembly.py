@@ -13,8 +13,7 @@ from torch import Tensor
 
 from nerfcli.config import DataConfig
 from nerfcli.data.capture import Capture, FrameFiles, SparsePoints
-from nerfcli.data.formats.conventions import MILLIMETRE
-from nerfcli.data.formats.listing import Listing, some
+from nerfcli.data.formats.listing import MILLIMETRE, Listing, some
 from nerfcli.data.formats.optics import Optics
 from nerfcli.data.image_files import read_header
 from nerfcli.data.splitting import frames_to_skip, split_frames

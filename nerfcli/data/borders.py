@@ -15,7 +15,7 @@ from PIL import Image
 
 from nerfcli.data.capture import Capture, FrameFiles
 from nerfcli.data.image_files import read_color
-from nerfcli.data.resizing import nearest
+from nerfcli.data.images import nearest
 from nerfcli.errors import UserError
 from nerfcli.geometry.lenses import Lens
 from nerfcli.geometry.rays import Crop

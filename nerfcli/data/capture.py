@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nerfcli.data.formats.conventions import MILLIMETRE
+from nerfcli.data.formats.listing import MILLIMETRE
 from nerfcli.geometry.cameras import Cameras
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from nerfcli import checkpoint
+from nerfcli.checkpoint.header import FILE_NAME, Header, find, read_header
 from nerfcli.config.changes import flattened
 from nerfcli.data.capture import Capture
 from nerfcli.errors import UserError
@@ -27,7 +27,7 @@ log = logging.getLogger("nerfcli")
 @dataclass(frozen=True, eq=False)
 class Run:
     path: Path
-    header: checkpoint.Header
+    header: Header
     capture: Capture
 
     def frames(self, split: str) -> dict[str, int]:
@@ -92,8 +92,8 @@ def compare_runs(
 
 
 def _opened(path: Path, data: Path | None) -> Run:
-    header = checkpoint.read_header(path)
-    return Run(path, header, find_capture(header.catalog, header.config.data, checkpoint.find(path), data))
+    header = read_header(path)
+    return Run(path, header, find_capture(header.catalog, header.config.data, find(path), data))
 
 
 def _by_capture(runs: list[Run]) -> list[list[Run]]:
@@ -124,8 +124,8 @@ def _shared_frames(group: list[Run], split: str) -> set[str]:
 
 def _folders(runs: list[Run], out: Path | None) -> dict[Run, Path | None]:
     """A folder for each run, named as it is, and numbered where two have one name."""
-    files = [checkpoint.find(run.path).resolve() for run in runs]
-    names = [file.parent.name if file.name == checkpoint.FILE_NAME else file.stem for file in files]
+    files = [find(run.path).resolve() for run in runs]
+    names = [file.parent.name if file.name == FILE_NAME else file.stem for file in files]
     counts = Counter(name.casefold() for name in names)
     numbered = [f"{name}-{place}" if counts[name.casefold()] > 1 else name for place, name in enumerate(names, 1)]
     stems = output_stems([f"{name}.run" for name in numbered])

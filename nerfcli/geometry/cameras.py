@@ -186,6 +186,20 @@ class Cameras(nn.Module):
         return a, b, c
 
 
+def nearest_views(poses: Tensor, count: int, to: Tensor | None = None, apart: float = 0) -> tuple[Tensor, Tensor]:
+    """The `count` of poses [N, 3, 4] that stand nearest to each of `to` and face the same way, and how unlike they are.
+
+    `to` is by default `poses`, each of which then comes first in its own row. Positions must be in units of about the
+    cameras' spread. One that is less than `apart` away is infinitely unlike.
+    """
+    found = []
+    for part in (poses if to is None else to).split(1 + (1 << 22) // len(poses)):
+        baselines = torch.cdist(part[..., 3], poses[..., 3])
+        unlike = torch.cdist(part[..., :3].flatten(1), poses[..., :3].flatten(1)) + baselines
+        found.append(unlike.masked_fill_(baselines < apart, torch.inf).topk(min(count, len(poses)), largest=False))
+    return torch.cat([it.indices for it in found]), torch.cat([it.values for it in found])
+
+
 def rolled(poses: Tensor, quarter_turns: Tensor) -> Tensor:
     """Poses [N, 3, 4] turned about their views. After one quarter turn, right is where down was."""
     right, down, forward, position = poses.unbind(-1)

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from nerfcli import checkpoint
+from nerfcli.checkpoint.header import FILE_NAME, Header, read_header
 from nerfcli.config import DataConfig
 from nerfcli.errors import UserError
-from nerfcli.guard.captures import KnownCaptures
-from nerfcli.guard.disk import folders_above, identity, is_same, real
+from nerfcli.guard.captures import KnownCaptures, folders_above, identity, is_same, real
 
 
 class Guard:
@@ -47,16 +47,16 @@ class Guard:
         return _role_in_a_run(path) or self._captures.role(path)
 
 
-def _header(path: Path) -> checkpoint.Header | None:
+def _header(path: Path) -> Header | None:
     with suppress(UserError):
-        return checkpoint.read_header(path)
+        return read_header(path)
     return None
 
 
 def _role_in_a_run(path: Path) -> str | None:
     above = folders_above(path)
     for run in filter(_is_a_run, above):
-        files = run / checkpoint.FILE_NAME, run / "config.yaml", run / "findings.json"
+        files = run / FILE_NAME, run / "config.yaml", run / "findings.json"
         folders = run / "logs", run / "paths"
         if any(is_same(path, file) for file in files) or any(is_same(own, one) for own in folders for one in above):
             return f"part of the run in {run}"
@@ -65,7 +65,7 @@ def _role_in_a_run(path: Path) -> str | None:
 
 def _is_a_run(folder: Path) -> bool:
     """A file from `export model` may have a checkpoint's name, but has neither a config beside it nor an optimiser."""
-    if not identity(folder / checkpoint.FILE_NAME):
+    if not identity(folder / FILE_NAME):
         return False
     with suppress(UserError):
         return (folder / "config.yaml").exists() or bool(checkpoint.load_training(folder).tensors)

@@ -5,6 +5,7 @@ capture's folder: it may be a mask that only an option names, a frame that has n
 """
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,11 +20,13 @@ from nerfcli.data.formats.detection import Survey
 from nerfcli.data.formats.finder import PICTURES, Folder
 from nerfcli.data.reading import read_capture
 from nerfcli.errors import NerfError
-from nerfcli.guard.disk import Identity, folders_above, identity, real
 from nerfcli.poses.report import read_report
 from nerfcli.poses.sources import Source, find_source, is_video
 from nerfcli.signature import ends, is_ours
 
+Identity = tuple[int, int]
+
+_FOLDERS_ABOVE = 6
 log = logging.getLogger("nerfcli")
 
 _NAMED_BY_POSE_FILES = (*PICTURES, ".npy", ".ply")
@@ -31,6 +34,30 @@ _NAMED_BY_POSE_FILES = (*PICTURES, ".npy", ".ply")
 _MAGIC = {".png": b"PNG", ".ply": b"ply", ".json": rb"[{\[]", ".mp4": b"ftyp"}
 _MAGIC |= dict.fromkeys((".obj", ".stl", ".glb", ".spz"), b".")
 _MAX_JSON_FILES = 64  # of one folder
+
+
+def real(path: Path) -> Path:
+    """Where writing would go: `new/../a` is `a`, since its folders are made first. Path.resolve() raises on a loop."""
+    return Path(os.path.realpath(path))
+
+
+def identity(path: Path | str) -> Identity | None:
+    """What a name leads to on disk."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def is_same(path: Path, other: Path) -> bool:
+    return identity(real(path)) == identity(other) is not None
+
+
+def folders_above(path: Path) -> list[Path]:
+    """The nearest ones, both as the name was typed and where its links lead."""
+    names = (Path(os.path.abspath(path)), real(path.parent) / path.name, real(path))  # noqa: PTH100
+    return list(dict.fromkeys(folder for name in names for folder in name.parents[:_FOLDERS_ABOVE]))
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from PIL import Image
-from scipy.spatial import KDTree
+from torch import Tensor
+
+from nerfcli.geometry.cameras import nearest_views
 
 LINES = 32  # rows and columns that are read of a picture, whatever its size
 NEIGHBOURS = 6
@@ -59,11 +62,11 @@ def _sharpness(grey: np.ndarray, reach: int) -> float:
     return float(fine / coarse) if coarse > _PLAIN else np.nan
 
 
-def nearest_views(poses: np.ndarray, count: int = NEIGHBOURS) -> np.ndarray:
-    """[N, count], or fewer columns: for each camera, the others that stand nearest and look the same way."""
-    offsets = poses[:, :, 3] - np.median(poses[:, :, 3], 0)
-    views = np.hstack([offsets / (np.median(np.linalg.norm(offsets, axis=1)) or 1), 1.5 * poses[:, :, 2]])
-    return KDTree(views).query(views, list(range(2, min(count + 1, len(poses)) + 1)))[1]
+def neighbours_of(poses: Tensor, count: int = NEIGHBOURS) -> np.ndarray:
+    """[N, count], or fewer columns, for poses in the capture's coordinates. A stray one does not set the scale."""
+    offsets = poses[..., 3:] - poses[..., 3:].median(0).values
+    scaled = torch.cat([poses[..., :3], offsets / (offsets.norm(dim=1).median() or 1)], 2)
+    return nearest_views(scaled, count + 1)[0][:, 1:].numpy()
 
 
 def blurred(glances: list[Glance], neighbours: np.ndarray) -> np.ndarray:

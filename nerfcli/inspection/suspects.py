@@ -1,15 +1,19 @@
 """The frames that look wrong, and why."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+import torch
+from scipy.spatial import KDTree
 
 from nerfcli.data.capture import Capture
+from nerfcli.data.formats.colmap.reader import read_sightings
 from nerfcli.data.formats.listing import some
-from nerfcli.inspection.glances import Glance, badly_exposed, blurred, nearest_views
-from nerfcli.inspection.reprojection import reprojection_errors
+from nerfcli.errors import UserError
+from nerfcli.inspection.glances import Glance, badly_exposed, blurred, neighbours_of
 from nerfcli.inspection.sequences import Jump, jumps, sequences, strays
 
 Reason = Literal["pose", "blur", "exposure", "moving"]
@@ -25,6 +29,9 @@ _WORDS: dict[Reason, str] = {
     "exposure": "Much lighter or darker than the views next to them",
     "moving": "Partly unlike the other views, as if something had moved",
 }
+log = logging.getLogger("nerfcli")
+
+MIN_SIGHTINGS = 5
 
 
 @dataclass
@@ -65,7 +72,7 @@ def find_suspects(capture: Capture, glances: dict[int, Glance]) -> Findings:
     if len(frames) < MIN_FRAMES:
         return findings
     names, poses = np.array(capture.names, object)[frames], capture.cameras.poses[frames].numpy()
-    seen, neighbours = [glances[frame] for frame in frames], nearest_views(poses)
+    seen, neighbours = [glances[frame] for frame in frames], neighbours_of(capture.cameras.poses[frames])
     findings.add("blur", names[blurred(seen, neighbours)])
     findings.add("exposure", names[badly_exposed(seen, neighbours)])
 
@@ -91,3 +98,27 @@ def _folded(names: np.ndarray, folds: list[Jump]) -> str:
         "probably taken for each other. Skipping frames will not mend that: find the poses again, with "
         "`nerfcli poses --matching neighbors`."
     )
+
+
+def reprojection_errors(capture: Capture) -> np.ndarray:
+    """How far a COLMAP model's points land from each frame's keypoints, as a share of its longer side, or NaN."""
+    errors = np.full(len(capture), np.nan)
+    if capture.format != "COLMAP" or capture.points is None:
+        return errors
+    try:
+        sightings = read_sightings(capture.unpacked or capture.source)
+        views = [view for view in sightings if len(view.points) >= MIN_SIGHTINGS]
+    except (UserError, OSError) as error:  # nothing else needs the keypoints, and a long run may outlive its capture
+        log.warning("The poses were not held against their keypoints. %s", error)
+        return errors
+    if not views:
+        return errors
+    # A view and its frame may have different names, but never different poses.
+    poses = capture.cameras.poses.flatten(1).numpy()
+    distances, matches = KDTree([view.pose.ravel() for view in views]).query(poses)
+    for frame in np.flatnonzero(distances < 1e-6).tolist():
+        view, size = views[matches[frame]], capture.cameras.sizes[frame].numpy()
+        uv = capture.cameras.project(frame, torch.from_numpy(view.points))[0].numpy()
+        misses = np.linalg.norm((uv - view.uv) * size / size.max(), axis=1)
+        errors[frame] = np.median(np.nan_to_num(misses, nan=1).clip(max=1))
+    return errors

@@ -14,8 +14,7 @@ from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.splats.formats import quantizing
-from nerfcli.splats.gaussians import Splats
-from nerfcli.splats.ordering import morton_order
+from nerfcli.splats.gaussians import Splats, morton_order
 
 TEXEL_BYTES = 16
 

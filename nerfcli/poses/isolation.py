@@ -16,7 +16,7 @@ from pathlib import Path
 from nerfcli.errors import NerfError
 from nerfcli.poses.alignment import Alignment, Anchors
 from nerfcli.poses.pictures import Picture
-from nerfcli.poses.progress import Stage, stage
+from nerfcli.poses.report import Stage, stage
 from nerfcli.poses.settings import PoseSettings
 
 

@@ -1,10 +1,15 @@
 """The pictures of the new capture, and what is known of each before posing."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
+
+_GLANCE = (512, 256)
+_TAG = rb"GPano:%s\s*(?:=\s*[\"']|>)\s*(\w+)"  # Google's Photo Sphere XMP, as an attribute or an element
 
 
 @dataclass(frozen=True)
@@ -29,3 +34,35 @@ def save_picture(image: Image.Image, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     image.info.clear()
     image.save(path, quality=95, subsampling="4:4:4", compress_level=1)
+
+
+def is_panorama(image: Image.Image, xmp: bytes = b"") -> bool:
+    """Whether it shows the whole sphere: by its tag, or else by its edges, since a video's frame has none."""
+    return has_the_shape(image.size) and (_is_tagged(xmp) or _joins_up(image))
+
+
+def is_cropped_panorama(image: Image.Image, xmp: bytes) -> bool:
+    """Such as a phone's sweep along the horizon."""
+    shown, whole = (_tag(xmp, name) for name in (b"CroppedAreaImageWidthPixels", b"FullPanoWidthPixels"))
+    is_cut = bool(shown and whole and shown != whole) or not has_the_shape(image.size)
+    return _tag(xmp, b"ProjectionType") == b"cylindrical" or (_is_tagged(xmp) and is_cut)
+
+
+def has_the_shape(size: tuple[int, int]) -> bool:
+    return abs(size[0] - 2 * size[1]) <= 2
+
+
+def _tag(xmp: bytes, name: bytes) -> bytes | None:
+    return (match := re.search(_TAG % name, xmp)) and match[1].lower()
+
+
+def _is_tagged(xmp: bytes) -> bool:
+    return _tag(xmp, b"ProjectionType") == b"equirectangular"
+
+
+def _joins_up(image: Image.Image) -> bool:
+    """Its two edges are far more alike than columns a twentieth of its width apart. A plain backdrop's are not."""
+    grey = np.asarray(image.convert("L").resize(_GLANCE, Image.Resampling.BOX), np.float32)
+    inward = _GLANCE[0] // 20
+    seam, left, right = (np.abs(grey[:, a] - grey[:, b]).mean() for a, b in ((0, -1), (0, inward), (-1, -1 - inward)))
+    return bool(2 * seam + 1 < min(left, right))

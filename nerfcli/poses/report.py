@@ -1,12 +1,17 @@
-"""How posing went. It is kept in the capture, where it also marks the folder as finished."""
+"""How posing goes, and how it went. The report is kept in the capture, where it also marks the folder as finished."""
 
 import json
+import logging
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from tqdm import tqdm
 
 FILE_NAME = "posing.json"
 _MAX_WARNINGS = 20
+log = logging.getLogger("nerfcli")
 
 
 @dataclass(frozen=True)
@@ -52,3 +57,18 @@ def earlier_warnings(pose_file: Path) -> list[str]:
     if report is None or not isinstance(report.warnings, list):
         return []
     return [f"When the poses were found: {warning!s:.1000}" for warning in report.warnings[:_MAX_WARNINGS]]
+
+
+class Stage(NamedTuple):
+    description: str
+    total: int | None
+    unit: str
+
+
+# Takes a stage as it begins, and then how much of it is done.
+Tell = Callable[[Stage | int], None]
+
+
+def stage(description: str, total: int | None, unit: str) -> tqdm:
+    log.info("%s", description)
+    return tqdm(total=total, unit=unit, leave=False, disable=None)

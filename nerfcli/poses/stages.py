@@ -12,10 +12,8 @@ from nerfcli.errors import UserError
 from nerfcli.poses.alignment import Alignment, Anchors, gps_anchors, reference_anchors
 from nerfcli.poses.frames import write_frames
 from nerfcli.poses.isolation import Problem, solve_apart
-from nerfcli.poses.masks import write_masks
-from nerfcli.poses.panoramas import has_the_shape
-from nerfcli.poses.photographs import write_photographs
-from nerfcli.poses.pictures import Picture
+from nerfcli.poses.photographs import write_masks, write_photographs
+from nerfcli.poses.pictures import Picture, has_the_shape
 from nerfcli.poses.reference import read_reference
 from nerfcli.poses.report import PoseReport
 from nerfcli.poses.settings import LensModel, PoseSettings

@@ -25,20 +25,10 @@ class RaySampler(nn.Module):
         origins, directions = cameras.rays(index, uv.to(cameras.poses))
         return Rays(origins.expand_as(directions).reshape(-1, 3), directions.reshape(-1, 3))
 
-    def grid(
-        self,
-        cameras: Cameras,
-        index: int,
-        resolution: tuple[int, int],
-        crop: Crop | None = None,
-        subpixels: tuple[int, int] = (1, 1),
-    ) -> Rays:
-        """Rays through the centres of a picture's pixels, or of their equal parts, row after row."""
-        x, y, width, height = crop or Crop(0, 0, *resolution)
-        across, down = subpixels
-        finer = Crop(x * across, y * down, width * across, height * down)
-        size = resolution[0] * across, resolution[1] * down
-        return self.within_pixels(cameras, index, size, finer, torch.full((1, 2), 0.5))
+    def grid(self, cameras: Cameras, index: int, resolution: tuple[int, int], crop: Crop | None = None) -> Rays:
+        """Rays through the centres of a picture's pixels, row after row."""
+        crop = Crop(*(crop or (0, 0, *resolution)))
+        return self.within_pixels(cameras, index, resolution, crop, torch.full((1, 2), 0.5))
 
     def within_pixels(
         self, cameras: Cameras, index: int, resolution: tuple[int, int], crop: Crop, places: Tensor

@@ -133,8 +133,7 @@ def held_out_psnr(
 ) -> tuple[float | None, int]:
     """The mean over the test views that the capture still has, as `eval --splat` finds it, and their number."""
     present = set(capture.names if capture else ())
-    frames = enumerate(zip(pipeline.catalog.names, pipeline.catalog.splits, strict=True))
-    tests = {frame for frame, (name, split) in frames if split == "test" and name in present}
+    tests = {frame for frame in pipeline.catalog.indices("test") if pipeline.catalog.names[frame] in present}
     if not (capture and tests):
         return None, 0
     drawn = SplatPipeline(pipeline, splats)

@@ -8,10 +8,12 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from nerfcli.geometry.contraction import contract
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.ops.reference import spherical_harmonics
 
 MAX_DEGREE = 3
+MORTON_BITS = 10  # for each axis
 
 
 def harmonics_basis(directions: Tensor) -> Tensor:
@@ -60,3 +62,27 @@ def _turning_harmonics(rotation: np.ndarray, count: int) -> Tensor:
     after = before @ torch.tensor(rotation).T
     mixing = harmonics_basis(after)[:, :count].pinverse() @ harmonics_basis(before)[:, :count]
     return mixing.round(decimals=12)  # so that no turn at all changes nothing
+
+
+def morton_order(points: Tensor) -> Tensor:
+    """The permutation that puts points [N, 3] of the field's space along a Z-order curve.
+
+    Neighbours in space are then neighbours in memory, so that whole groups are out of sight together.
+    """
+    cells = ((contract(points.float()) + 1) * 2 ** (MORTON_BITS - 1)).nan_to_num().clamp(0, 2**MORTON_BITS - 1).long()
+    numbers = torch.arange(2**MORTON_BITS)
+    spread = sum((numbers >> bit & 1) << 3 * bit for bit in range(MORTON_BITS))
+    return (torch.as_tensor(spread)[cells] << torch.arange(3)).sum(1).argsort(stable=True)
+
+
+def fine_size(splats: Splats) -> float:
+    """The longest axis of a splat among the smallest. It says how exact positions must be."""
+    return math.exp(np.quantile(splats.log_scales.amax(1).numpy(), 0.1))
+
+
+def near_origin(splats: Splats, reach: float) -> Similarity:
+    """Takes round numbers from a scene that lies more than `reach` fine splats from the origin."""
+    centre, fine = splats.means.median(0).values.numpy(), fine_size(splats)
+    if np.abs(centre).max() < reach * fine:
+        return Similarity()
+    return Similarity(shift=-np.round(centre, -math.floor(math.log10(1000 * fine))))

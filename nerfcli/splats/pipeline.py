@@ -1,7 +1,9 @@
 """A run whose pictures are drawn from splats, for whatever takes a `Pipeline` and asks it to render."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,6 +13,8 @@ from nerfcli.geometry.rays import Crop, Rays
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering import image
 from nerfcli.rendering.image import Picture
+from nerfcli.splats.formats import read_with_notes
+from nerfcli.splats.formats.spz import OTHER_AXES
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.kernels import kernels_for
 from nerfcli.splats.kernels.structures import CONSTANT_HARMONIC, Color, Pinhole, as_table, axes_of
@@ -18,6 +22,10 @@ from nerfcli.splats.lenses import BORDER, Face, Size, faces_of, is_pinhole, resa
 
 NEAR = 0.01  # in the capture's units, as viewers have it, unless that would be much of the scene
 MAX_RESAMPLED = 1 << 22  # pixels at once
+log = logging.getLogger("nerfcli")
+
+TRIED_SPLATS = 4096
+DEPTH_TOLERANCE, COLOR_TOLERANCE = 0.05, 0.15  # a share of the distance, and of the range of colours
 
 
 def near_plane(pipeline: Pipeline) -> float:
@@ -127,3 +135,30 @@ def _painted_with_normals(splats: Splats, eye: Tensor) -> Splats:
     shortest = axes_of(splats.rotations)[torch.arange(len(splats)), :, splats.log_scales.argmin(-1)]
     facing = shortest * ((eye - splats.means.float()) * shortest).sum(-1, keepdim=True).sign()
     return replace(splats, harmonics=facing[:, None] / (2 * CONSTANT_HARMONIC))
+
+
+def open_splats(pipeline: Pipeline, path: Path) -> tuple[Splats, list[str]]:
+    """A file's splats in the capture's coordinates, and its notes.
+
+    Programs differ by half a turn in an SPZ's axes, so the run's field decides.
+    """
+    splats, notes = read_with_notes(path)
+    sample = splats[:: len(splats) // TRIED_SPLATS + 1]
+    as_read, turned = (_agree(pipeline, each) for each in (sample, sample.moved(OTHER_AXES)))
+    # McNemar's test, at four standard deviations, so that chance never turns a scene that is the same either way.
+    if turned.sum() - as_read.sum() > 4 * (turned != as_read).sum().sqrt():
+        log.info(f"{path} fits the run only with y and z reversed, as some programs convert an SPZ. It is turned back.")
+        splats = splats.moved(OTHER_AXES)
+    return splats, notes
+
+
+def _agree(pipeline: Pipeline, splats: Splats) -> Tensor:
+    """Whether a camera that looks toward each splat sees the field's surface there, and in the splat's colour."""
+    eyes = pipeline.cameras.poses[:, :, 3].cpu().float()
+    eyes = eyes[torch.randint(len(eyes), (len(splats),), generator=torch.Generator().manual_seed(0))]
+    offsets = pipeline.frame.points_to_field(splats.means).float() - eyes
+    distances = offsets.norm(dim=1)
+    seen = pipeline.render_rays(Rays(eyes, torch.nn.functional.normalize(offsets)))
+    colors = (0.5 + CONSTANT_HARMONIC * splats.harmonics[:, 0]).clamp(0, 1)
+    is_there = (seen.surface.cpu() / distances - 1).abs() < DEPTH_TOLERANCE
+    return is_there & ((seen.color.cpu() - colors).abs().mean(1) < COLOR_TOLERANCE)

@@ -9,26 +9,27 @@ from typing import Any
 from torch import Tensor
 
 from nerfcli import checkpoint
-from nerfcli.checkpoint.saving import require_storable
+from nerfcli.checkpoint import require_storable
 from nerfcli.config import Config
 from nerfcli.data.backdrop import Backdrop, has_plain_backdrop
 from nerfcli.data.capture import Capture
-from nerfcli.data.dataset import Dataset, default_downscale
-from nerfcli.data.memory import GIB, default_budget
+from nerfcli.data.dataset import GIB, Dataset, default_budget, default_downscale
 from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.fields.own import OwnField, name_of
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.ops.backends import Choice
 from nerfcli.pipeline import Catalog, Pipeline
-from nerfcli.poses import estimate_poses, needs_poses
+from nerfcli.poses import estimate_poses
 from nerfcli.poses.report import earlier_warnings
+from nerfcli.poses.sources import needs_poses
 from nerfcli.rendering.renderer import VolumeRenderer
 from nerfcli.sampling.pixels import PixelSampler
 from nerfcli.sampling.rays import RaySampler
-from nerfcli.scene import carve_support, describe_scene, fit_scene
+from nerfcli.scene.fit import describe_scene, fit_scene
 from nerfcli.scene.matching import Matches, match_corners
 from nerfcli.scene.shadow import Shadow, find_shadow
+from nerfcli.scene.support import carve_support
 from nerfcli.training import plan
 from nerfcli.training.housekeeping.folder import RunFolder
 from nerfcli.training.housekeeping.ranks import Ranks

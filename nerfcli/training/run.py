@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 
 from nerfcli import checkpoint
+from nerfcli.checkpoint.header import read_header
 from nerfcli.config import Config
 from nerfcli.config.changes import Changes, changed, merged
 from nerfcli.config.files import ConfigSource, changes_in
@@ -173,7 +174,7 @@ def _starting_config(job: Job, changes: Changes) -> Config | None:
         # A run that was killed before its first checkpoint starts again with the settings that it had.
         base = changes_in(folder.config if folder.config.exists() else "default")
         return changed(Config(), merged(base, changes))
-    header = checkpoint.read_header(folder.checkpoint)
+    header = read_header(folder.checkpoint)
     config = resumed_config(header, changes)
     done = is_done(header, config)
     require_same_parts(header, job.field, tuple(job.objective.own), job.parts.own_names, done)

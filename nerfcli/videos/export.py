@@ -5,24 +5,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from scipy.spatial import KDTree
 from tqdm import tqdm
 
 from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.evaluation.selection import spread
+from nerfcli.geometry.cameras import Cameras, nearest_views
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering.image import Resolution, picture_size
+from nerfcli.scene.layout import evenly
 from nerfcli.subject.settings import Corners, check_boxes
 from nerfcli.videos.files import encodable_size, fitting_size, playable_fps, video_format, write_frames
 from nerfcli.videos.paths.choosing import GENERATED, default_path, generate, read_path, usual_picture
-from nerfcli.videos.paths.clearance import clearances
-from nerfcli.videos.paths.crop_box import CropBox
-from nerfcli.videos.paths.path import CameraPath
+from nerfcli.videos.paths.path import CameraPath, CropBox
 from nerfcli.videos.pictures import Look, Shown
 
 log = logging.getLogger("nerfcli")
 
 _FRAMES_FOR_THE_DEPTH_SCALE = 12
+_MAX_CAMERAS = 400
+_NEIGHBOURS = 3  # their median outvotes a camera that has painted its photograph onto fog
+_GLANCE = 12  # rays along a side of a picture
+_SHARE = 0.6  # of the distance to the nearest surface
+_STEADYING = 0.01  # of the path's length
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +85,7 @@ def export_video(pipeline: Pipeline, settings: VideoSettings) -> VideoReport:
         box = CropBox.between(*np.reshape(settings.box, (2, 3))).moved(pipeline.frame.to_capture.inverse())
     look = Look(settings.show, box, path.background, antialias=not settings.draft)
     look = look.scaled_to(pipeline, cameras[spread(list(range(frames)), _FRAMES_FOR_THE_DEPTH_SCALE)])
-    nears = clearances(pipeline, cameras) if name in GENERATED else np.zeros(frames)
+    nears = _fog_ends(pipeline, cameras) if name in GENERATED else np.zeros(frames)
     log.info(f"Rendering {frames:,} frame{'s' * (frames != 1)} of {size[0]}x{size[1]} along {name}")
     with tqdm(range(frames), "Rendering", unit="frame", disable=None, leave=False) as numbers:
         pictures = (replace(look, near=nears[n]).paint(pipeline, cameras[n], size)[0].numpy() for n in numbers)
@@ -91,3 +98,23 @@ def _path(pipeline: Pipeline, name: str, settings: VideoSettings) -> CameraPath:
         return read_path(pipeline, Path(name), settings.dataparser_transforms)
     usual = usual_picture(pipeline)[0]
     return generate(pipeline, name, settings.frames, picture_size(usual, settings.resolution or usual))
+
+
+def _fog_ends(pipeline: Pipeline, path: Cameras) -> np.ndarray:
+    """For each camera of a path, a distance well short of all that the photographs taken next to it show.
+
+    Whatever is nearer can only be fog.
+    """
+    if not (trained := pipeline.catalog.indices("train")):
+        return np.zeros(len(path))
+    cameras = pipeline.cameras[[trained[place] for place in evenly(len(trained), _MAX_CAMERAS)]]
+    neighbours = nearest_views(cameras.poses.cpu().double(), _NEIGHBOURS, path.poses)[0].numpy()
+    nearest = np.zeros(neighbours.shape)
+    for camera in np.unique(neighbours).tolist():
+        rays = pipeline.ray_sampler.grid(cameras, camera, (_GLANCE, _GLANCE))
+        depth = pipeline.render_rays(rays).surface
+        hits = (rays.origins + depth[:, None] * rays.directions)[depth > 0].cpu().numpy()
+        frames, columns = (neighbours == camera).nonzero()
+        if len(hits):
+            nearest[frames, columns] = KDTree(hits).query(path.poses[frames, :, 3].numpy())[0]
+    return _SHARE * gaussian_filter1d(np.median(nearest, 1), _STEADYING * len(path) + 0.1, mode="nearest")

@@ -10,7 +10,7 @@ from nerfcli.evaluation.colors import depth_colors, depth_range, normal_colors, 
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Crop, Rays
 from nerfcli.pipeline import Pipeline
-from nerfcli.videos.paths.crop_box import CropBox
+from nerfcli.videos.paths.path import CropBox
 
 Shown = Literal["color", "depth", "normals"]
 _GLANCE = 48  # pixels along a side

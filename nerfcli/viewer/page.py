@@ -9,10 +9,8 @@ import viser
 from nerfcli.errors import UserError
 from nerfcli.evaluation.colors import depth_colors
 from nerfcli.videos.pictures import Look, Shown
-from nerfcli.viewer.cameras_panel import CamerasPanel
-from nerfcli.viewer.crop_panel import CropPanel, typed_corners
 from nerfcli.viewer.link import Link, Menu
-from nerfcli.viewer.measure_panel import MeasurePanel
+from nerfcli.viewer.panels import CamerasPanel, CropPanel, MeasurePanel, typed_corners
 from nerfcli.viewer.path_panel import PathPanel
 from nerfcli.viewer.screen import Screen, SplatLayer
 from nerfcli.viewer.sketch import Draft

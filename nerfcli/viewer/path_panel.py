@@ -13,9 +13,9 @@ import viser
 
 from nerfcli import limits
 from nerfcli.errors import NerfError, UserError
-from nerfcli.viewer.crop_panel import CropPanel
 from nerfcli.viewer.drawing import Lines, Outlines
 from nerfcli.viewer.link import Actions, Link, Menu
+from nerfcli.viewer.panels import CropPanel
 from nerfcli.viewer.sketch import Draft, Sketch, viewpoint_of
 from nerfcli.viewer.stage import Corners, Stage
 from nerfcli.viewer.text import Note, printable

@@ -14,7 +14,7 @@ from viser._messages import RunJavascriptMessage
 
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Crop
-from nerfcli.page.document import renderer_script
+from nerfcli.page.export import renderer_script
 from nerfcli.page.packing import packed_scene
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.pipeline import SplatPipeline

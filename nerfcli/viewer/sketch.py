@@ -1,22 +1,20 @@
 """The camera path that is being made, and its files. All pages share it, so that closing one loses nothing."""
 
 import logging
-import os
 import re
 import tempfile
 import unicodedata
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from nerfcli.data.formats.json_text import Keys, read_json
+from nerfcli.data.formats.json_text import read_keys
 from nerfcli.errors import NerfError, UserError
-from nerfcli.files import guarded, require_writable
+from nerfcli.files import free_name, guarded, require_writable
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.videos.paths.keyframe_file import SECONDS_BETWEEN_KEYFRAMES, read_keyframes, write_keyframes
 from nerfcli.videos.paths.path import FPS, CameraPath, pinholes
@@ -135,7 +133,7 @@ class Draft:
     def read(self, file: Path) -> tuple[Sketch, bool]:
         """Also says whether that is exactly the file's path. A box that is not upright becomes the one round it."""
         try:
-            top = Keys(read_json(file), str(file))
+            top = read_keys(file)
         except OSError as error:
             raise UserError(f"Cannot read {file}: {error.strerror}.") from error
         path = read_keyframes(top, Sketch.size).moved(self._stage.to_capture.inverse())
@@ -181,8 +179,7 @@ class PathFolder:
         return self._writable(plain_name(name))
 
     def next_free(self, stem: str) -> Path:
-        stems = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-        return self._writable(next(free for free in stems if not os.path.lexists(self._folder / f"{free}.json")))
+        return self._writable(free_name(self._folder / f"{stem}.json").stem)
 
     def _writable(self, stem: str) -> Path:
         if not self._folder.resolve().is_relative_to(self._run.resolve()):
@@ -195,7 +192,7 @@ class PathFolder:
 def writing(file: Path) -> AbstractContextManager[None]:
     """The guard keeps commands from a run's paths. They are the viewer's own, and it asks before replacing one."""
     with suppress(UserError, OSError):
-        if "frames" in Keys(read_json(file), str(file)):  # it may be the poses of a capture
+        if "frames" in read_keys(file):  # it may be the poses of a capture
             return nullcontext()
     return guarded(None)
 

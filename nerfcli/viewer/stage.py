@@ -10,8 +10,8 @@ from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Pipeline
 from nerfcli.subject.finding import NoSubjectError, find_subject
 from nerfcli.videos.paths.choosing import training_poses, usual_picture
-from nerfcli.videos.paths.crop_box import CropBox
 from nerfcli.videos.paths.generated import focus, looking, usual_pose
+from nerfcli.videos.paths.path import CropBox
 from nerfcli.videos.pictures import Look, Shown
 from nerfcli.viewer.viewpoint import Sight, Viewpoint, field_of_view, fitted
 

@@ -87,7 +87,7 @@ def test_an_upgrade_gives_an_old_file_a_tensor(release, monkeypatch):
 
 
 def test_an_upgrade_gives_an_old_run_training_tensors_and_numbers_but_a_model_stays_a_model(release):
-    release(training={"trust": lambda header, _: torch.ones(len(header.catalog.names))}, numbers={"restarts": 7})
+    release(training={"trust": lambda catalog, _: torch.ones(len(catalog.names))}, numbers={"restarts": 7})
     state = checkpoint.load_training(RUN)
     assert len(state.tensors["trust"]) == len(nerfcli.load(RUN).cameras) and "log_gain" in state.tensors
     assert state.numbers["restarts"] == 7 and state.numbers["step"] > 0

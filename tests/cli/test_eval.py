@@ -9,6 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import nerfcli
 from nerfcli import checkpoint
+from nerfcli.checkpoint.header import FILE_NAME
 from nerfcli.data.synthetic import write_scene
 from nerfcli.geometry.similarity import Similarity
 
@@ -113,7 +114,7 @@ def resaved(run, folder, source=None, finished=True):
     pipeline = checkpoint.load(run)
     pipeline.catalog = replace(pipeline.catalog, source=str(source or pipeline.catalog.source))
     numbers = {"step": 3, "seconds": 1.0, "finished": finished}
-    checkpoint.save(folder / checkpoint.FILE_NAME, pipeline, checkpoint.TrainingState({}, numbers))
+    checkpoint.save(folder / FILE_NAME, pipeline, checkpoint.TrainingState({}, numbers))
     return folder
 
 

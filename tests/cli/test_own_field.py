@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import nerfcli
-from nerfcli import checkpoint
+from nerfcli.checkpoint.header import read_header
 
 MODULE = """
 import torch
@@ -138,7 +138,7 @@ def test_a_run_records_its_losses_and_resumes_only_with_them(cli, train, demo_ca
     with pytest.raises(nerfcli.UserError, match="other losses"):
         nerfcli.train(demo_capture, losses={"other": faint}, **options)
     nerfcli.train(demo_capture, {"max_steps": 4}, losses={name: faint}, **options)
-    assert checkpoint.read_header("run").numbers["step"] == 4
+    assert read_header("run").numbers["step"] == 4
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from nerfcli import signals
-from nerfcli.checkpoint import read_header
+from nerfcli.checkpoint.header import read_header
 from nerfcli.cli.display import figures
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full, sh and setsid")

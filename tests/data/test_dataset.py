@@ -9,8 +9,7 @@ import torch
 from nerfcli.config import DataConfig
 from nerfcli.data import dataset as dataset_module
 from nerfcli.data.capture import FrameFiles
-from nerfcli.data.dataset import Dataset, default_downscale, scaled_size
-from nerfcli.data.memory import GIB
+from nerfcli.data.dataset import GIB, Dataset, default_downscale, scaled_size
 from nerfcli.errors import UserError
 from nerfcli.sampling.pixels import PixelSampler
 from tests.data.photographs import capture_of, capture_of_arrays, noise, saved

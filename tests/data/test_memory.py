@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-from nerfcli.data import memory
-from nerfcli.data.memory import container_headroom, default_budget
+from nerfcli.data import dataset
+from nerfcli.data.dataset import container_headroom, default_budget
 
 
 def machine(root, files):
@@ -37,7 +37,7 @@ def test_a_system_without_control_groups_has_no_limit(tmp_path):
 
 
 def test_the_budget_is_half_of_the_tightest_limit_shared_between_ranks(monkeypatch):
-    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=8000))
-    monkeypatch.setattr(memory, "container_headroom", lambda: [10**12, 4000])
+    monkeypatch.setattr(dataset.psutil, "virtual_memory", lambda: SimpleNamespace(available=8000))
+    monkeypatch.setattr(dataset, "container_headroom", lambda: [10**12, 4000])
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     assert default_budget() == 1000

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import nerfcli
-from nerfcli.checkpoint import read_header
-from nerfcli.data.memory import GIB
+from nerfcli.checkpoint.header import read_header
+from nerfcli.data.dataset import GIB
 
 
 @pytest.fixture

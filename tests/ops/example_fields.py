@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from nerfcli.config import FieldConfig
-from nerfcli.fields.grid_field import GridField
-from nerfcli.fields.mlp import MLP
+from nerfcli.fields.grid_field import MLP, GridField
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import examples, field_check
 from nerfcli.ops.staged import StagedBackend

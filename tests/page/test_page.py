@@ -15,7 +15,7 @@ from PIL import Image
 import nerfcli
 from nerfcli import limits
 from nerfcli.geometry.similarity import Similarity
-from nerfcli.page.start import starting_view
+from nerfcli.page.export import starting_view
 from nerfcli.splats.formats import read_splats, write_splats
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.videos.paths.path import GL_AXES, pinholes

@@ -8,9 +8,8 @@ from scipy.spatial import procrustes
 
 from nerfcli.data.reading import read_capture
 from nerfcli.geometry.lenses import Lens
-from nerfcli.poses.masks import write_masks
-from nerfcli.poses.panoramas import is_cropped_panorama, is_panorama
-from nerfcli.poses.photographs import write_photographs
+from nerfcli.poses.photographs import write_masks, write_photographs
+from nerfcli.poses.pictures import is_cropped_panorama, is_panorama
 from nerfcli.poses.sources import find_source
 from tests.poses.scenery import HEIGHT, WIDTH, orbit, panorama, photograph
 

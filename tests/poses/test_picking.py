@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from nerfcli.poses.picking import pick, survey
+from nerfcli.poses.frames import pick, survey
 from tests.poses.scenery import mottle
 
 WALL = mottle((96, 600))

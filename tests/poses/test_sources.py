@@ -2,8 +2,7 @@ import pytest
 
 from nerfcli import limits
 from nerfcli.errors import UserError
-from nerfcli.poses import needs_poses
-from nerfcli.poses.sources import find_source
+from nerfcli.poses.sources import find_source, needs_poses
 
 THREE = ["a.jpg", "b.JPG", "c.heic"]
 

@@ -5,8 +5,8 @@ from PIL import Image
 from nerfcli import limits
 from nerfcli.data.colors import BT2020, Encoding
 from nerfcli.errors import UserError
-from nerfcli.poses import PoseSettings
 from nerfcli.poses.frames import write_frames
+from nerfcli.poses.settings import PoseSettings
 from nerfcli.poses.video import open_video
 from tests.poses.scenery import as_hdr, ffmpeg, hlg_signal, mottle, pq_signal, write_video
 

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from nerfcli import GridEncoder, GridField, Rays, UserError, VolumeRenderer
 from nerfcli.config import FieldConfig, RenderConfig
-from nerfcli.fields.mlp import MLP
+from nerfcli.fields.grid_field import MLP
 from nerfcli.ops.examples import uniform
 from tests.analytic import Formula, ball, fog, rays_along_x
 

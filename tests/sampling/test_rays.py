@@ -24,11 +24,6 @@ def test_a_crops_rays_are_bit_for_bit_those_of_the_whole_picture():
     assert torch.equal(part.directions.view(8, 16, 3), whole.directions.view(21, 37, 3)[9:17, 5:21])
 
 
-def test_subpixels_are_the_pixels_of_a_finer_picture():
-    parts = RaySampler().grid(cameras(), 1, (10, 10), Crop(1, 2, 3, 4), subpixels=(2, 3))
-    assert torch.equal(parts.directions, RaySampler().grid(cameras(), 1, (20, 30), Crop(2, 6, 6, 12)).directions)
-
-
 def test_groups_of_pixels_get_the_rays_of_their_own_cameras_in_order():
     index, uv = torch.tensor([[1], [0], [1]]), uniform(3, 5, 2)
     together = RaySampler()(cameras(), index, uv)

@@ -9,7 +9,8 @@ from nerfcli.data.dataset import Dataset
 from nerfcli.data.reading import read_capture
 from nerfcli.data.synthetic import Truth, write_scene
 from nerfcli.geometry.frame import SceneFrame
-from nerfcli.scene import carve_support, fit_scene
+from nerfcli.scene.fit import fit_scene
+from nerfcli.scene.support import carve_support
 
 
 @dataclass

@@ -11,7 +11,7 @@ from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.geometry.similarity import Similarity
-from nerfcli.scene import describe_scene, fit_scene
+from nerfcli.scene.fit import describe_scene, fit_scene
 
 KINDS = {"demo": "object", "unbounded": "unbounded", "room": "room", "forward": "forward", "aerial": "aerial"}
 ELSEWHERE = Similarity(turn=(70, -110, 35), scale=37.5, shift=(4e5, -2e6, 900))

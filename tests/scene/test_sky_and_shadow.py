@@ -12,7 +12,7 @@ from scipy import ndimage
 import nerfcli
 from nerfcli.config import DataConfig, SceneConfig
 from nerfcli.geometry.frame import SceneFrame
-from nerfcli.scene import fit_scene
+from nerfcli.scene.fit import fit_scene
 from nerfcli.scene.matching import _exposure_step, match_corners
 from nerfcli.scene.shadow import find_shadow
 from nerfcli.scene.sky import Skyline, shows_sky

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import nerfcli
-from nerfcli.checkpoint import read_header
+from nerfcli.checkpoint.header import read_header
 from nerfcli.training.housekeeping.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")

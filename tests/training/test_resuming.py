@@ -6,7 +6,8 @@ import torch
 from safetensors.torch import load_file
 
 import nerfcli
-from nerfcli.checkpoint import load_training, read_header
+from nerfcli.checkpoint import load_training
+from nerfcli.checkpoint.header import read_header
 
 
 def test_resuming_carries_on_with_the_optimiser_the_schedule_and_the_random_numbers(train, interrupt, tmp_path):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import nerfcli
-from nerfcli.checkpoint import read_header
+from nerfcli.checkpoint.header import read_header
 from nerfcli.config import FieldConfig
 from nerfcli.ops import staged
 from nerfcli.ops.backends import backend_for

@@ -7,7 +7,7 @@ import pytest
 
 import nerfcli
 from nerfcli import signals
-from nerfcli.checkpoint import read_header
+from nerfcli.checkpoint.header import read_header
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals")
 

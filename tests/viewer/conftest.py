@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nerfcli import checkpoint
+from nerfcli.checkpoint.header import FILE_NAME
 from nerfcli.geometry.similarity import rotation
 from tests.viewer.browsing import MARKUP, PATIENCE, ROLLED, opened, running
 
@@ -27,7 +28,7 @@ def run(pipeline, trained_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("viewed") / "<b>run"
     folder.mkdir()
     shutil.copy(trained_run / "config.yaml", folder)
-    checkpoint.save(folder / checkpoint.FILE_NAME, pipeline)
+    checkpoint.save(folder / FILE_NAME, pipeline)
     return folder
 
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from nerfcli import checkpoint
+from nerfcli.checkpoint.header import read_header
 from tests.viewer.browsing import (
     MARKUP,
     ORANGE,
@@ -278,7 +278,7 @@ def test_when_training_ends_the_keyframes_are_saved_and_the_view_lasts(browser, 
         expect(tab.page.get_by_text(said)).to_be_visible()
         reconnect(tab, left_at)
     assert len(json.loads(file.read_text())["keyframes"]) == 2
-    assert checkpoint.read_header(tmp_path).numbers["step"] > 0
+    assert read_header(tmp_path).numbers["step"] > 0
 
 
 def test_a_page_says_that_its_server_was_killed_and_keeps_a_move_that_no_server_saw(browser, run, pipeline):

@@ -4,9 +4,7 @@ import pytest
 
 from nerfcli.errors import UserError
 from nerfcli.pipeline import Catalog
-from nerfcli.viewer.cameras_panel import labels
-from nerfcli.viewer.crop_panel import typed_corners
-from nerfcli.viewer.measure_panel import scale_option
+from nerfcli.viewer.panels import labels, scale_option, typed_corners
 from nerfcli.viewer.path_panel import typed_size
 from nerfcli.viewer.text import matches
 

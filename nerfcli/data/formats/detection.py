@@ -11,20 +11,16 @@ from typing import NamedTuple
 
 from nerfcli import limits
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.bundler import read_bundler
+from nerfcli.data.formats.bundler import read_bundler, read_nvm
 from nerfcli.data.formats.colmap.reader import find_models, read_colmap
-from nerfcli.data.formats.dtu import read_dtu
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.listing import Listing
-from nerfcli.data.formats.llff import read_llff
 from nerfcli.data.formats.meshroom import read_meshroom
 from nerfcli.data.formats.metashape import read_metashape
-from nerfcli.data.formats.nsvf import read_nerf_plus_plus, read_nsvf
-from nerfcli.data.formats.nvm import read_nvm
 from nerfcli.data.formats.opensfm import read_opensfm
 from nerfcli.data.formats.phone_apps import read_polycam, read_record3d, read_scanner_app
 from nerfcli.data.formats.reality_capture import read_reality_capture_csv, read_reality_capture_xmp
-from nerfcli.data.formats.scannet import read_scannet
+from nerfcli.data.formats.research_sets import read_dtu, read_llff, read_nerf_plus_plus, read_nsvf, read_scannet
 from nerfcli.data.formats.transforms import read_transforms
 from nerfcli.errors import UserError
 

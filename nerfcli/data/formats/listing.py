@@ -1,4 +1,4 @@
-"""What a pose file says, before it is held against the files on disk."""
+"""What a pose file says, before it is held against the files on disk, and the ways from its poses to ours."""
 
 import logging
 import math
@@ -11,14 +11,41 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli import limits
-from nerfcli.data.formats.conventions import UNPOSED
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.optics import Optics
 from nerfcli.errors import UserError
 
+FROM_OPENGL = (1, -1, -1, 1)
+"""Multiplies the columns of a pose whose camera has y up and looks along -z."""
+UNPOSED = np.full((3, 4), np.nan)
+HALF_PIXEL = 0.5
+"""Added to the principal point of ARKit and OpenCV, which put the first pixel's centre at 0."""
+MILLIMETRE = 0.001
+Y_UP, Z_UP = np.eye(3)[1:]
 log = logging.getLogger("nerfcli")
 
 Model = TypeVar("Model")
+
+
+def quaternion_matrix(wxyz: Array | Sequence[float]) -> Array:
+    """[..., 3, 3] of [..., 4]. A quaternion of no length gives NaN."""
+    with np.errstate(all="ignore"):
+        unit = np.asarray(wxyz) / np.linalg.norm(wxyz, axis=-1, keepdims=True)
+        w, axis = unit[..., :1, None], unit[..., None, 1:]
+        twice = 2 * np.cross(axis, np.eye(3))
+        return (np.eye(3) + w * twice + np.cross(axis, twice)).swapaxes(-1, -2)
+
+
+def inverted(rotation: Array, translation: Array | Sequence[float]) -> Array:
+    """The poses of a world-to-camera rotation [..., 3, 3] and translation [..., 3]."""
+    back = rotation.swapaxes(-1, -2)
+    with np.errstate(all="ignore"):
+        return np.concatenate([back, -back @ np.asarray(translation)[..., None]], axis=-1)
+
+
+def chained(outer: Array, inner: Array) -> Array:
+    """The pose in the world of what has the pose `inner` in the frame `outer`."""
+    return outer @ np.vstack([inner, [0, 0, 0, 1]])
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import UNPOSED, chained
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys, read_keys
-from nerfcli.data.formats.listing import Listing, Points, Shot
+from nerfcli.data.formats.listing import UNPOSED, Listing, Points, Shot, chained
 from nerfcli.data.formats.optics import Optics, unsupported_lens
 from nerfcli.data.formats.pairing import searched
 from nerfcli.errors import UserError

@@ -9,10 +9,9 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import chained
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys
-from nerfcli.data.formats.listing import Listing, Shot, largest, require_frame_count
+from nerfcli.data.formats.listing import Listing, Shot, chained, largest, require_frame_count
 from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
 from nerfcli.data.formats.pairing import searched
 from nerfcli.data.formats.plain_text import read_xml, xml_keys

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import Z_UP, axis_angle_matrix, inverted
 from nerfcli.data.formats.finder import Finder, home_of
 from nerfcli.data.formats.json_text import Keys, read_json
-from nerfcli.data.formats.listing import Listing, Points, Shot, largest
+from nerfcli.data.formats.listing import Z_UP, Listing, Points, Shot, inverted, largest
 from nerfcli.data.formats.optics import Optics, unsupported_lens
 from nerfcli.data.formats.pairing import searched
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import Lens
+from nerfcli.geometry.similarity import rotation
 
 LENSES = dict.fromkeys(("perspective", "brown", "radial", "simple_radial"), Lens.PERSPECTIVE)
 LENSES |= dict.fromkeys(("fisheye", "fisheye_opencv"), Lens.FISHEYE)
@@ -29,7 +29,7 @@ def read_opensfm(path: Path, config: DataConfig) -> Listing:
     optics_of = cache(lambda key: _optics(model.object("cameras").object(key)))
     shots = []
     for name, shot in model.objects("shots").items():
-        pose = inverted(axis_angle_matrix(shot.any_numbers("rotation", 3)), shot.any_numbers("translation", 3))
+        pose = inverted(rotation(np.degrees(shot.any_numbers("rotation", 3))), shot.any_numbers("translation", 3))
         shots.append(Shot(name, pose, optics_of(shot.text("camera"))))
     landmarks = model.objects("points").values() if "points" in model else []
     points = Points(np.reshape([point.any_numbers("coordinates", 3) for point in landmarks], (-1, 3)))

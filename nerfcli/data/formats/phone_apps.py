@@ -7,10 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import FROM_OPENGL, HALF_PIXEL, MILLIMETRE, Y_UP, quaternion_matrix
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys, read_keys
-from nerfcli.data.formats.listing import Listing, Shot, require_frame_count
+from nerfcli.data.formats.listing import (
+    FROM_OPENGL,
+    HALF_PIXEL,
+    MILLIMETRE,
+    Y_UP,
+    Listing,
+    Shot,
+    quaternion_matrix,
+    require_frame_count,
+)
 from nerfcli.data.formats.optics import Optics
 from nerfcli.data.formats.pairing import in_place
 from nerfcli.errors import UserError

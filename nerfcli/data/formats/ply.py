@@ -1,6 +1,6 @@
-"""The positions in a PLY point cloud, as nerfstudio keeps beside its transforms.json."""
+"""PLY files: of splats, or the point cloud that nerfstudio keeps beside its transforms.json."""
 
-import io
+import os
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy import ndarray as Array
 
+from nerfcli import limits
 from nerfcli.data.formats.listing import require_point_count
 from nerfcli.errors import UserError
 
@@ -20,63 +21,71 @@ TYPES = C_TYPES | {np.dtype(code).name: code for code in C_TYPES.values()}
 
 
 @dataclass
-class _Vertices:
+class Header:
     format: str = ""
     count: int = 0
-    properties: list[tuple[str, str]] = field(default_factory=list)
+    elements: list[str] = field(default_factory=list)
+    properties: dict[str, str] = field(default_factory=dict)  # of the first element
+    comments: list[str] = field(default_factory=list)
 
 
 def read_ply_points(path: Path) -> Array:
     """float64 [P, 3]."""
     try:
         with path.open("rb") as file:
-            vertices = _read_header(file)
-            require_point_count(vertices.count, path)
-            return _read_positions(file, vertices, path.stat().st_size - file.tell())
+            header = read_header(file)
+            if header.elements[:1] != ["vertex"] or not header.properties.keys() >= set("xyz"):
+                raise ValueError("its header must give first of all vertices with x, y and z")
+            require_point_count(header.count, path)
+            rows = read_rows(file, header, "points", limits.POINTS)
     except UserError:
         raise
     except ValueError as error:
         raise UserError(
             f"{path} cannot be read as a PLY point cloud: {error!s:.200}. Export it again, or remove `ply_file_path`."
         ) from error
+    with np.errstate(invalid="ignore"):
+        return np.stack([rows[axis] for axis in "xyz"], axis=1).astype(np.float64)
 
 
-def _read_header(file: BinaryIO) -> _Vertices:
+def read_header(file: BinaryIO) -> Header:
     if file.readline(8).strip() != b"ply":
         raise ValueError("it does not start with `ply`")
-    vertices, elements = _Vertices(), []
+    header = Header()
     while file.tell() < HEADER_BYTES and (line := file.readline(HEADER_BYTES)):
         match line.decode("latin-1").split():
             case ["format", name, _] if name in BYTE_ORDERS:
-                vertices.format = name
+                header.format = name
+            case ["comment", *words]:
+                header.comments.append(" ".join(words))
             case ["element", name, count]:
-                elements.append(name)
-                vertices.count = int(count) if elements == ["vertex"] else vertices.count
-            case ["property", *kind, name] if elements == ["vertex"]:
-                if " ".join(kind) not in TYPES:
-                    raise ValueError(f"the property {name} is not a plain number")
-                vertices.properties.append((name, TYPES[kind[0]]))
-            case ["end_header"]:
-                if not vertices.format or vertices.count < 0 or not dict(vertices.properties).keys() >= set("xyz"):
-                    raise ValueError("its header must give a format, and first of all vertices with x, y and z")
-                return vertices
-    raise ValueError("its header has no end")
+                if not (count.isascii() and count.isdigit() and len(count) < 30):
+                    raise ValueError("a count in its header is not a whole number")
+                header.count = header.count if header.elements else int(count)
+                header.elements.append(name)
+            case ["property", *kind, name] if len(header.elements) == 1:
+                if " ".join(kind) not in TYPES or name in header.properties:
+                    raise ValueError(f"the property {name!a} is repeated, or is not a plain number")
+                header.properties[name] = TYPES[kind[0]]
+            case ["end_header"] if header.format:
+                return header
+    raise ValueError("its header has no format or no end")
 
 
-def _read_positions(file: BinaryIO, vertices: _Vertices, remaining: int) -> Array:
-    record = np.dtype([(name, BYTE_ORDERS[vertices.format] + code) for name, code in vertices.properties])
-    cut_short = ValueError(f"it is too short for the {vertices.count:,} points that it declares")
-    if vertices.count * (len(vertices.properties) if vertices.format == "ascii" else record.itemsize) > remaining:
+def read_rows(file: BinaryIO, header: Header, what: str, limit: int) -> Array:
+    """Of the first element, as a structured array."""
+    is_text, order = header.format == "ascii", BYTE_ORDERS[header.format]
+    row = np.dtype([(name, "f8" if is_text else order + code) for name, code in header.properties.items()])
+    remaining = os.fstat(file.fileno()).st_size - file.tell()
+    cut_short = ValueError(f"it is too short for the {header.count:,} {what} that it declares")
+    if header.count * (len(header.properties) if is_text else row.itemsize) > remaining:
         raise cut_short
-    if vertices.count == 0:
-        return np.empty((0, 3))
-    if vertices.format != "ascii":
-        rows = np.fromfile(file, record, vertices.count)
-        with np.errstate(invalid="ignore"):
-            return np.stack([rows[axis] for axis in "xyz"], axis=1).astype(np.float64)
-    names = [name for name, _ in vertices.properties]
-    with io.TextIOWrapper(file, "latin-1") as text:
-        lines = list(islice(filter(str.strip, text), vertices.count))
-    if len(lines) < vertices.count:
+    if header.count > limit:
+        raise ValueError(f"it holds {header.count:,} {what}, and the limit is {limit:,}")
+    if is_text and header.count:
+        rows = np.loadtxt(islice(filter(bytes.strip, file), header.count), row, comments=None, ndmin=1)
+    else:
+        rows = np.fromfile(file, row, header.count)
+    if len(rows) < header.count:
         raise cut_short
-    return np.loadtxt(lines, usecols=[names.index(axis) for axis in "xyz"], comments=None, ndmin=2)
+    return rows

@@ -8,15 +8,22 @@ from pathlib import Path
 import numpy as np
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import FROM_OPENGL, Z_UP, axis_angle_matrix
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys
-from nerfcli.data.formats.listing import Listing, Shot, require_frame_count, require_pose_file_size
+from nerfcli.data.formats.listing import (
+    FROM_OPENGL,
+    Z_UP,
+    Listing,
+    Shot,
+    require_frame_count,
+    require_pose_file_size,
+)
 from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
 from nerfcli.data.formats.pairing import in_place, searched
 from nerfcli.data.formats.plain_text import read_xml, xml_keys
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
+from nerfcli.geometry.similarity import rotation
 
 log = logging.getLogger("nerfcli")
 
@@ -44,11 +51,9 @@ def _optics(millimetres: float, px: float, py: float, terms: list[float], aspect
 def read_reality_capture_csv(path: Path, config: DataConfig) -> Listing:
     shots = []
     for row in _rows(path):
-        heading, pitch, roll = np.radians([row.any_number(key) for key in ("heading", "pitch", "roll")])
-        rotation = (
-            axis_angle_matrix([0, 0, -heading]) @ axis_angle_matrix([pitch, 0, 0]) @ axis_angle_matrix([0, roll, 0])
-        )
-        pose = np.column_stack([rotation, [row.any_number(key) for key in ("x", "y", "alt")]]) * FROM_OPENGL
+        heading, pitch, roll = (row.any_number(key) for key in ("heading", "pitch", "roll"))
+        turn = rotation([0, 0, -heading]) @ rotation([pitch, 0, 0]) @ rotation([0, roll, 0])
+        pose = np.column_stack([turn, [row.any_number(key) for key in ("x", "y", "alt")]]) * FROM_OPENGL
         terms = [row.or_zero(key) for key in ("k1", "k2", "k3", "k4", "t1", "t2")]
         shots.append(
             Shot(row.text("name"), pose, _optics(row.number("f", 0), row.or_zero("px"), row.or_zero("py"), terms))

@@ -10,10 +10,9 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.config import DataConfig
-from nerfcli.data.formats.conventions import UNPOSED
 from nerfcli.data.formats.finder import Finder, Found, normalized
 from nerfcli.data.formats.json_text import Keys, read_keys
-from nerfcli.data.formats.listing import Listing, Points, Shot, require_frame_count, some
+from nerfcli.data.formats.listing import UNPOSED, Listing, Points, Shot, require_frame_count, some
 from nerfcli.data.formats.optics import Optics
 from nerfcli.data.formats.ply import read_ply_points
 from nerfcli.data.formats.transforms_camera import has_pose, is_mitsuba, read_optics, read_pose

@@ -6,8 +6,8 @@ import re
 import numpy as np
 from numpy import ndarray as Array
 
-from nerfcli.data.formats.conventions import FROM_OPENGL
 from nerfcli.data.formats.json_text import Keys, flattened
+from nerfcli.data.formats.listing import FROM_OPENGL
 from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tyro
 
+from nerfcli.data.synthetic import Lens, write_scene
 from nerfcli.data.synthetic.scenes import Kind
-from nerfcli.data.synthetic.writer import Lens, write_scene
 from nerfcli.errors import NerfError
 
 

@@ -33,7 +33,6 @@ from nerfcli.ops.structures import (
 
 MARCHING, RESAMPLING, COMPOSITING = Program("marching.cu"), Program("resampling.cu"), Program("compositing.cu")
 OCCUPANCY = Program("occupancy.cu")
-BRICKS = Program("bricks.cu")
 ADAM = Program("adam.cu")
 SLOTS, ENTRIES = 6, 4  # as in adam.cu
 
@@ -143,10 +142,14 @@ def composite(optical_depth: Tensor, color: Tensor, samples: Samples, step: floa
     return Composite._make((*outputs, len(optical_depth), len(optical_depth)))
 
 
+def _occupancy_kernels(device: torch.device) -> Kernels:
+    return _kernels(OCCUPANCY, device, brick_corners, pack_bricks, wanted_bricks, occupy)
+
+
 def brick_corners(bricks: Tensor, side: int, dtype: torch.dtype) -> Tensor:
     require_shape((len(bricks),), bricks=bricks)
     corners = bricks.new_empty(len(bricks), BRICK**3, 3, dtype=dtype)
-    kernels = _kernels(OCCUPANCY, bricks.device, brick_corners, pack_bricks)
+    kernels = _occupancy_kernels(bricks.device)
     kernels.launch("brick_corners", len(bricks) * BRICK**3, bricks, side, 2 / (side * BRICK), corners)
     return corners
 
@@ -154,7 +157,7 @@ def brick_corners(bricks: Tensor, side: int, dtype: torch.dtype) -> Tensor:
 def pack_bricks(density: Tensor, threshold: float) -> Tensor:
     require_shape((len(density), BRICK**3), density=density)
     bits = density.new_empty(len(density), dtype=torch.int64)
-    kernels = _kernels(OCCUPANCY, density.device, brick_corners, pack_bricks)
+    kernels = _occupancy_kernels(density.device)
     kernels.launch("pack_bricks", len(density), density, threshold, bits)
     return bits
 
@@ -218,7 +221,7 @@ def _brick_kernels(support: Tensor, side: int, **grids: Tensor | None) -> Kernel
         raise ValueError("The occupancy grid must have 1 to 256 bricks along a side.")
     require_shape((SUPPORT_SIDE,) * 3, support=support)
     require_shape((side,) * 3, **grids)
-    return _kernels(BRICKS, support.device, wanted_bricks, occupy)
+    return _occupancy_kernels(support.device)
 
 
 def wanted_bricks(support: Tensor, side: int, gaps: Tensor | None) -> Tensor:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from nerfcli.splats.fitting.seeding import in_dome
-from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.gaussians import Splats, morton_order
 from nerfcli.splats.kernels.structures import COVERAGE, ERROR_SUM, PIXEL, axes_of, in_rows
-from nerfcli.splats.ordering import morton_order
 
 Keeps = Callable[[Tensor], Tensor]
 """Which of some points [N, 3] of the field's space are to be exported."""

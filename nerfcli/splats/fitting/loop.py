@@ -9,7 +9,7 @@ import torch
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.fitting.growth import Keeps, regrown, useful
 from nerfcli.splats.fitting.plan import Plan
-from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.gaussians import Splats, morton_order
 from nerfcli.splats.kernels import kernels_for
 from nerfcli.splats.kernels.structures import (
     DILATION,
@@ -22,7 +22,6 @@ from nerfcli.splats.kernels.structures import (
     grouped,
     ungrouped,
 )
-from nerfcli.splats.ordering import morton_order
 from nerfcli.splats.pipeline import near_plane, plain_background
 
 # Each view sees another part of the scene, so a long memory would hold a splat back: both moments decay quickly.

@@ -6,7 +6,6 @@ import torch
 
 from nerfcli.data.dataset import scaled_size
 from nerfcli.pipeline import Pipeline
-from nerfcli.splats.fitting.views import training_frames
 from nerfcli.splats.settings import SplatSettings
 
 PIXELS_IN_A_SECOND, MIN_SECONDS, MAX_SECONDS = 1e6, 10, 120
@@ -47,7 +46,8 @@ class Plan:
 
 def plan_fit(pipeline: Pipeline, settings: SplatSettings) -> Plan:
     sizes = (
-        scaled_size(pipeline.cameras.size(frame), pipeline.config.downscale or 1) for frame in training_frames(pipeline)
+        scaled_size(pipeline.cameras.size(frame), pipeline.config.downscale or 1)
+        for frame in pipeline.catalog.indices("train")
     )
     pixels = sum(width * height for width, height in sizes)
     seconds, steps = settings.max_seconds, settings.max_steps
@@ -57,7 +57,7 @@ def plan_fit(pipeline: Pipeline, settings: SplatSettings) -> Plan:
     work = min(filter(None, [seconds and seconds * threads, steps and steps / STEPS_IN_A_SECOND]))
     affordable = COUNT_AFTER_A_MINUTE * (work / 60) ** COUNT_POWER
     count = settings.count or int(round(max(MIN_COUNT, min(affordable, pixels / PIXELS_FOR_A_SPLAT, MAX_COUNT)), -3))
-    sparse = pipeline.frame.contracted and len(training_frames(pipeline)) < FEW_VIEWS
+    sparse = pipeline.frame.contracted and len(pipeline.catalog.indices("train")) < FEW_VIEWS
     return Plan(
         seconds,
         steps,

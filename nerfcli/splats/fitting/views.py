@@ -4,28 +4,26 @@ import logging
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from tqdm import tqdm
 
 from nerfcli.data.capture import Capture
-from nerfcli.data.dataset import DECODED_AT_ONCE, default_downscale, scaled_size
+from nerfcli.data.dataset import DECODED_AT_ONCE, GIB, Dataset, default_budget, default_downscale, scaled_size
 from nerfcli.data.images import read_compact
-from nerfcli.data.memory import GIB, default_budget
 from nerfcli.errors import UserError
 from nerfcli.evaluation.colors import to_bytes
 from nerfcli.evaluation.selection import spread
-from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.cameras import Cameras, nearest_views
 from nerfcli.geometry.rays import Rays
 from nerfcli.pipeline import Pipeline, Rendering
-from nerfcli.splats.fitting.corrections import backdrops, on_plain_backdrop, unexposed
 from nerfcli.splats.kernels.structures import Pinhole, View
 from nerfcli.splats.lenses import Face, faces_of, is_pinhole, resampled
-from nerfcli.splats.pipeline import backdrop
+from nerfcli.splats.pipeline import backdrop, plain_background
 
 log = logging.getLogger("nerfcli")
 
@@ -35,10 +33,9 @@ BYTES_IN_A_PIXEL = 5
 MIN_RENDERS, MAX_RENDERS = 40, 200
 RAYS_BETWEEN, NEIGHBOURS = 3000, 3
 ASIDE = 0.15  # how far a view strays from the line between two cameras, as a share of its length
-
-
-def training_frames(pipeline: Pipeline) -> list[int]:
-    return [index for index, split in enumerate(pipeline.catalog.splits) if split == "train"]
+BURNT, BURNT_WEIGHT = 253, 32
+BACKDROP_SAMPLES, GLANCE = 128, 100  # along a side: of a backdrop's colours, and of the pictures that it is found in
+SURELY_OBJECT = 25  # steps of a byte from the backdrop
 
 
 def _camera(pipeline: Pipeline, frame: int) -> Cameras:
@@ -66,10 +63,10 @@ def trace(pipeline: Pipeline, cameras: list[Pinhole], directions: list[Tensor]) 
 def photograph_views(pipeline: Pipeline, capture: Capture) -> list[View]:
     """At the size that `eval` scores, with the run's refined poses and without each frame's own exposure."""
     places = {name: place for place, name in enumerate(capture.names)}
-    frames = [frame for frame in training_frames(pipeline) if pipeline.catalog.names[frame] in places]
+    frames = [frame for frame in pipeline.catalog.indices("train") if pipeline.catalog.names[frame] in places]
     if not frames:
         raise UserError(f"{capture.source} has none of the run's training frames. Give its own capture with --data.")
-    if missing := len(training_frames(pipeline)) - len(frames):
+    if missing := len(pipeline.catalog.indices("train")) - len(frames):
         log.warning(f"{capture.source} lacks {missing:,} of the run's training frames. The others are used.")
     downscale = min(default_downscale(capture), pipeline.config.downscale or 1)
     on_disk = {frame: capture.cameras.size(places[pipeline.catalog.names[frame]]) for frame in frames}
@@ -126,7 +123,7 @@ def _through(face: Face, camera: Cameras, rgba: np.ndarray, weight: np.ndarray) 
 
 def rendered_views(pipeline: Pipeline, rays: int) -> list[View]:
     """The field's own pictures from the training cameras (RadSplat; Niemeyer et al. 2024), in about so many rays."""
-    frames, downscale = training_frames(pipeline), pipeline.config.downscale or 1
+    frames, downscale = pipeline.catalog.indices("train"), pipeline.config.downscale or 1
     sizes = {frame: scaled_size(pipeline.cameras.size(frame), downscale) for frame in frames}
     pixels = max(map(math.prod, sizes.values()))
     frames = spread(frames, min(max(rays // pixels, MIN_RENDERS), MAX_RENDERS))
@@ -145,10 +142,9 @@ def _rendered(pipeline: Pipeline, camera: Cameras, size: tuple[int, int], stride
 
 def views_between(pipeline: Pipeline, count: int, random: np.random.Generator) -> list[View]:
     """Coarse pictures of the field from between the training cameras, where nothing else would keep veils away."""
-    frames = spread(training_frames(pipeline), MAX_PHOTOGRAPHS)
+    frames = spread(pipeline.catalog.indices("train"), MAX_PHOTOGRAPHS)
     poses = pipeline.cameras.poses[frames].double().cpu().numpy()
-    places = poses[:, :, 2:].reshape(-1, 6)  # where each camera looks, and where it is
-    nearest = np.argsort(cdist(places, places), axis=1, kind="stable")[:, : NEIGHBOURS + 1]
+    nearest = nearest_views(torch.from_numpy(poses), NEIGHBOURS + 1)[0].numpy()
     views: list[View] = []
     for number in range(count):
         own = number * len(frames) // count
@@ -160,3 +156,40 @@ def views_between(pipeline: Pipeline, count: int, random: np.random.Generator) -
         size = scaled_size(camera.size(0), pipeline.config.downscale or 1)
         views += _rendered(pipeline, camera, size, max(1, round(math.sqrt(math.prod(size) / RAYS_BETWEEN))))
     return views
+
+
+def unexposed(pipeline: Pipeline, frame: int, rgba: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A burnt-out value stays white, but where another frame may know better, it counts for little."""
+    levels = to_bytes(pipeline.unexposed(torch.linspace(0, 1, 256)[:, None].expand(-1, 3), frame)).numpy()
+    for channel, table in enumerate(levels.T):
+        if table[BURNT] < BURNT - 5:
+            weight = np.where(rgba[..., channel] >= BURNT, np.minimum(weight, BURNT_WEIGHT), weight)
+        table[BURNT:] = np.maximum(table[BURNT:], np.arange(BURNT, 256))
+        rgba[..., channel] = table[rgba[..., channel]]
+    return rgba, weight
+
+
+def backdrops(pipeline: Pipeline, capture: Capture, places: list[int]) -> dict[int, torch.Tensor]:
+    """The colours [3, BACKDROP_SAMPLES, BACKDROP_SAMPLES] behind the object, by a frame's place in the capture."""
+    if not pipeline.config.data.backdrop or pipeline.frame.contracted:
+        return {}
+    downscale = max(1, int(capture.cameras.sizes.max()) // GLANCE)
+    small = Dataset(capture, places, replace(pipeline.config.data, memory_gb=None), downscale)
+    if not small.backdrop:
+        return {}
+    ticks, slots = (torch.arange(BACKDROP_SAMPLES) + 0.5) / BACKDROP_SAMPLES, torch.arange(len(small.indices))
+    uv = torch.cartesian_prod(ticks, ticks).flip(1).expand(len(slots), -1, -1)
+    colors = small.backdrop.color(slots[:, None], uv)
+    if pipeline.shadow:
+        cameras = pipeline.frame.cameras_to_field(capture.cameras).to(pipeline.cameras.poses)
+        colors *= pipeline.shadow(*cameras.rays(small.indices[:, None].to(pipeline.device), uv)).cpu()
+    return dict(zip(small.indices.tolist(), colors.mT.unflatten(2, (len(ticks), -1)), strict=True))
+
+
+def on_plain_backdrop(pipeline: Pipeline, rgba: np.ndarray, backdrop: torch.Tensor) -> np.ndarray:
+    """Splats would otherwise spread into a haze, to draw the shading behind the object."""
+    own = 255 * torch.nn.functional.interpolate(backdrop[None], rgba.shape[:2], mode="bilinear")[0].permute(1, 2, 0)
+    color = torch.from_numpy(rgba[..., :3]).float()
+    empty = (2 - 2 * (color - own).abs().amax(-1, keepdim=True) / SURELY_OBJECT).clamp(0, 1)
+    rgba[..., :3] = to_bytes((color + empty * (255 * torch.tensor(plain_background(pipeline)) - own)) / 255).numpy()
+    return rgba

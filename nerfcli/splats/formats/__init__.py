@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from nerfcli.errors import UserError
@@ -11,11 +12,11 @@ from nerfcli.files import replacing
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.signature import SIGNATURE
 from nerfcli.splats.formats import ply, spz
-from nerfcli.splats.formats.placing import find_record, record
 from nerfcli.splats.gaussians import Splats
 
 log = logging.getLogger("nerfcli")
 
+RECORD = "nerfcli to_capture"  # then the top three rows of a 4x4 matrix
 FORMATS = {".ply": ply, ".spz": spz}
 
 
@@ -83,3 +84,27 @@ def write_splats(
     with replacing(path) as partial, partial.open("wb") as file:
         writer.write(file, splats.moved(to_file), [record(to_file.inverse()), SIGNATURE, *notes], upright)
     return to_file
+
+
+def record(to_capture: Similarity) -> str:
+    """Empty for a file that is in the capture's coordinates."""
+    if np.array_equal(to_capture.matrix, np.eye(4)):
+        return ""
+    return " ".join([RECORD, *map(repr, (to_capture.matrix[:3] + 0.0).ravel().tolist())])
+
+
+def find_record(notes: list[str]) -> Similarity | None:
+    numbers = next((note.removeprefix(RECORD).split() for note in notes if note.startswith(RECORD)), None)
+    if numbers is None:
+        return None
+    damaged = ValueError(f"its `{RECORD}` line is damaged")
+    try:
+        matrix = np.array(numbers, float).reshape(3, 4)
+    except ValueError:
+        raise damaged from None
+    with np.errstate(all="ignore"):
+        scale = np.cbrt(np.linalg.det(matrix[:, :3]))
+        turn = matrix[:, :3] / scale
+        if not (np.isfinite(matrix).all() and scale > 0 and np.allclose(turn @ turn.T, np.eye(3), atol=1e-4)):
+            raise damaged
+    return Similarity(turn, float(scale), matrix[:, 3])

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 from nerfcli.geometry.similarity import Similarity
-from nerfcli.splats.formats.placing import fine_size
-from nerfcli.splats.gaussians import MAX_DEGREE, Splats
+from nerfcli.splats.gaussians import MAX_DEGREE, Splats, fine_size
 
 MIN_LOG_SCALE, LOG_SCALE_STEP = -10.0, 1 / 16
 MAX_LOG_SCALE = MIN_LOG_SCALE + 255 * LOG_SCALE_STEP

@@ -16,8 +16,7 @@ import zstandard
 from nerfcli import limits
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.splats.formats import quantizing
-from nerfcli.splats.formats.placing import near_origin
-from nerfcli.splats.gaussians import MAX_DEGREE, Splats
+from nerfcli.splats.gaussians import MAX_DEGREE, Splats, near_origin
 
 HEADER = struct.Struct("<4sIIBBBx")  # magic, version, count, degree, fractional bits, flags
 MAGIC = b"NGSP"

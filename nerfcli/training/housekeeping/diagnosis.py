@@ -9,7 +9,7 @@ import torch
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
 from nerfcli.errors import UserError
-from nerfcli.inspection.glances import LINES, Glance, glance, lines, nearest_views
+from nerfcli.inspection.glances import LINES, Glance, glance, lines, neighbours_of
 from nerfcli.inspection.misfit import Misfit, measure
 from nerfcli.inspection.suspects import MIN_FRAMES, Findings, find_suspects
 from nerfcli.pipeline import Pipeline
@@ -93,7 +93,7 @@ def _glances(dataset: Dataset, slots: torch.Tensor) -> dict[int, Glance]:
 def _add_unfitted(findings: Findings, capture: Capture, misfits: dict[int, Misfit]) -> None:
     """A wrong pose misplaces all of a picture's detail. Something that moved hides only a patch of it."""
     names = np.array(capture.names, object)[list(misfits)]
-    neighbours = nearest_views(capture.cameras.poses[list(misfits)].numpy(), NEIGHBOURS)
+    neighbours = neighbours_of(capture.cameras.poses[list(misfits)], NEIGHBOURS)
     error, lost, patch, stops = np.array([[m.error, m.lost_detail, m.patch, m.stops] for m in misfits.values()]).T
     usual_error, usual_lost = (np.quantile(values[neighbours], 0.25, axis=1) for values in (error, lost))
     unexplained = np.array([name not in findings.suspects for name in names], bool)

@@ -11,14 +11,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nerfcli.checkpoint import FILE_NAME, field_name
+from nerfcli.checkpoint import field_name
+from nerfcli.checkpoint.header import FILE_NAME
 from nerfcli.config.files import OWN_PART_NOTE, is_written_by_nerfcli, to_yaml
 from nerfcli.data.archive import is_archive
 from nerfcli.errors import NerfError, UserError
 from nerfcli.files import guarded, replacing, require_ours
 from nerfcli.inspection.suspects import Findings
 from nerfcli.pipeline import Pipeline
-from nerfcli.poses import is_video
+from nerfcli.poses.sources import is_video
 
 
 def default_folder(data: Path) -> Path:

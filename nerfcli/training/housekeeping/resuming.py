@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from nerfcli.checkpoint import Header
+from nerfcli.checkpoint.header import Header
 from nerfcli.config import Config
 from nerfcli.config.changes import BUDGETS, Changes, changed, flag_of, flattened, merged
 from nerfcli.data.capture import Capture

@@ -17,6 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from nerfcli import checkpoint
+from nerfcli.checkpoint.header import read_header
 from nerfcli.config.changes import Changes
 from nerfcli.pipeline import Pipeline
 from nerfcli.training.housekeeping.folder import RunFolder
@@ -92,7 +93,7 @@ class CheckpointWriter:
         self._folder, self._trainer, self._asked = folder, trainer, asked
         self._config_is_stale = folder.checkpoint.exists()
         if self._config_is_stale:
-            self._asked = resumed_wishes(checkpoint.read_header(folder.checkpoint), asked)
+            self._asked = resumed_wishes(read_header(folder.checkpoint), asked)
             log.info("Resuming %s from step %d", folder.path, trainer.step)
         else:
             folder.write_config(trainer.pipeline)

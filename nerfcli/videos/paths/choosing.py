@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from nerfcli.data.dataset import scaled_size
-from nerfcli.data.formats.json_text import Keys, read_json
+from nerfcli.data.formats.json_text import Keys, read_keys
 from nerfcli.data.formats.transforms import assumed_extras
 from nerfcli.data.formats.transforms_camera import read_optics
 from nerfcli.errors import UserError
@@ -47,7 +47,7 @@ def _rolls(pipeline: Pipeline) -> Tensor:
 
 def training_poses(pipeline: Pipeline) -> np.ndarray:
     """In the field's space, and upright even where the photographs are stored on their side."""
-    trained = [index for index, split in enumerate(pipeline.catalog.splits) if split == "train"]
+    trained = pipeline.catalog.indices("train")
     return rolled(pipeline.cameras.poses.cpu().double(), _rolls(pipeline))[trained or slice(None)].numpy()
 
 
@@ -87,7 +87,7 @@ def _vertical_view(pipeline: Pipeline, size: tuple[int, int]) -> float:
 
 def read_path(pipeline: Pipeline, file: Path, dataparser_transforms: Path | None = None) -> CameraPath:
     """The keys say which program wrote the file."""
-    top, source = Keys(read_json(file), str(file)), pipeline.catalog.source
+    top, source = read_keys(file), pipeline.catalog.source
     extras = Keys(assumed_extras(Path(source)) | pipeline.catalog.extras, source)  # older runs did not keep those
     size, to_capture = usual_picture(pipeline)[0], pipeline.frame.to_capture
     if dataparser_transforms and "camera_path" not in top:

@@ -7,8 +7,7 @@ from nerfcli.data.formats.json_text import Keys, as_number
 from nerfcli.data.formats.transforms import NGP_OFFSET, NGP_SCALE
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.videos.paths import values
-from nerfcli.videos.paths.path import CameraPath, pinholes
-from nerfcli.videos.paths.splines import Spline
+from nerfcli.videos.paths.path import CameraPath, Spline, pinholes
 
 SPLINES: dict[float, Spline] = {0: "nearest", 1: "linear", 2: "quadratic", 3: "cubic"}
 # Its editor resets `duration_seconds` to 1 with each new keyframe. The length of its videos is a separate setting,

@@ -9,8 +9,7 @@ import numpy as np
 from nerfcli.data.formats.json_text import Keys
 from nerfcli.files import replacing
 from nerfcli.videos.paths import values
-from nerfcli.videos.paths.crop_box import CropBox
-from nerfcli.videos.paths.path import FPS, GL_AXES, CameraPath, pinholes
+from nerfcli.videos.paths.path import FPS, GL_AXES, CameraPath, CropBox, pinholes
 
 SECONDS_BETWEEN_KEYFRAMES = 2.0
 

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from nerfcli.data.formats.json_text import Keys, read_json
+from nerfcli.data.formats.json_text import Keys, read_keys
 from nerfcli.data.formats.transforms import split_files
 from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.lenses import WHOLE_SPHERE, Lens
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.videos.paths import values
-from nerfcli.videos.paths.crop_box import CropBox
-from nerfcli.videos.paths.path import FPS, GL_AXES, CameraPath, pinholes
+from nerfcli.videos.paths.path import FPS, GL_AXES, CameraPath, CropBox, pinholes
 
 log = logging.getLogger("nerfcli")
 
@@ -56,7 +55,7 @@ def _cropped(path: CameraPath, crop: Keys) -> CameraPath:
 
 def recorded_normalization(file: Path, extras: Keys) -> Similarity:
     """From the capture's coordinates into nerfstudio's space, as one of its runs wrote it down."""
-    top = Keys(read_json(file), str(file))
+    top = read_keys(file)
     # The record starts from the coordinates before the capture's own conversion, so that is undone first.
     applied = Similarity()
     if "applied_transform" in extras:

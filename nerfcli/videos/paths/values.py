@@ -50,8 +50,8 @@ def size(keys: Keys, width: str, height: str, default: tuple[int, int]) -> tuple
     return across, down
 
 
-def field_of_view(keys: Keys, widest: float = 180) -> float:
-    return keys.number("fov", 1e-3, widest)
+def field_of_view(keys: Keys) -> float:
+    return keys.number("fov", 1e-3, 180)
 
 
 def frames_in(seconds: float, fps: float = FPS) -> int:

@@ -15,7 +15,7 @@ from nerfcli.data.formats.detection import Survey
 from nerfcli.data.images import frame_depth, read_photograph
 from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
-from nerfcli.poses import needs_poses
+from nerfcli.poses.sources import needs_poses
 from tests.data.formats import exports
 from tests.data.formats.captures import POSES, SIZE, assert_paired, save_pictures
 from tests.data.formats.exports import CONFIDENCE, JPEGS, MILLIMETRES, POINTS, WRITERS, local, write

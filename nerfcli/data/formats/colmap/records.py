@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray as Array
 
-from nerfcli.data.formats.conventions import inverted, quaternion_matrix
+from nerfcli.data.formats.listing import inverted, quaternion_matrix
 from nerfcli.data.formats.optics import Optics, unsupported_lens
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import Lens
