@@ -1,6 +1,9 @@
-"""Failures that come with a message for the user and an exit status."""
+"""What the user is told: the log, and failures that come with a message and an exit status."""
 
+import logging
 import traceback
+
+log = logging.getLogger("nerfcli")
 
 
 class NerfError(Exception):

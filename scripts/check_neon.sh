@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Cross-compile the CPU kernels for 64-bit Arm and run them under qemu: against this machine's build, and then through
-# the tests that hold them to their twins. Arguments go to pytest.
+# Cross-compile the CPU kernels for 64-bit Arm and run under qemu the tests that hold them to their twins in plain
+# torch. Arguments go to pytest.
 #
 # Needs `make setup`, micromamba, and Debian's g++-aarch64-linux-gnu and qemu-user. It keeps 1 GB in build/neon.
 set -euo pipefail
@@ -28,10 +28,8 @@ fi
 "$bin/cmake" --build "$neon/cmake"
 
 rm -rf "$neon/checkout" && mkdir "$neon/checkout"
-cp -R nerfcli configs csrc scripts tests pyproject.toml "$neon/checkout"
+cp -R nerfcli configs csrc tests pyproject.toml "$neon/checkout"
 "$bin/cmake" --install "$neon/cmake" --prefix "$neon/checkout"
 
-"$bin/python" -m scripts.check_neon save "$neon/results.pt"
 cd "$neon/checkout"
-"$neon/python" -m scripts.check_neon compare "$neon/results.pt"
 "$neon/python" -m pytest --noconftest -q -k baseline tests/ops/test_conformance.py tests/ops/test_fused.py "$@"

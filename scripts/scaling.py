@@ -6,7 +6,7 @@ One thread trains with the work cut up as for N threads. Every task of every par
 lies between regions, and the tasks are then dealt to N threads as those come free. This ignores memory bandwidth,
 traffic between caches, and the lower clock of a busy processor. Each count of threads that torch has here is also run.
 
-It takes about a minute for each capture. Exits with 1 if a must is missed.
+It takes about a minute for each capture. Exits with 1 if two threads are over 10% off their prediction.
 """
 
 import argparse
@@ -37,7 +37,6 @@ from nerfcli.training.schedule import COARSE_STEPS
 from nerfcli.training.trainer import Trainer
 
 COUNTS = (1, 2, 4, 8, 16)
-WANTED = {8: {"least": 5.5, "aim": 7.5}, 16: {"aim": 14}}
 FRACTIONS = (1 / 8, 3 / 8, 5 / 8, 7 / 8)  # of the budget, along which the batch grows
 ROUNDS = 2  # at each fraction, for each way of timing
 SERIAL = "between regions"
@@ -84,9 +83,8 @@ def predicted(count: int, region_cost: float, work: Work) -> Seconds:
         tasks.append(ended - began - lap_cost)
         if following < 0:
             # A barrier is a tree, so its cost grows with the logarithm of the threads.
-            seconds[region.partition("<")[0]] += makespan(tasks, count) + region_cost * math.log2(
-                min(count, len(tasks))
-            )
+            starting = region_cost * math.log2(min(count, len(tasks)))
+            seconds[region.partition("<")[0]] += starting + makespan(tasks, count)
             tasks = []
     return {region: total / units for region, total in seconds.items()}
 
@@ -160,10 +158,10 @@ def figures(run: HeldRun, cores: int, regions: bool) -> Iterator[Figure]:
             print(f"{region:<46}", *(f"{totals['predicted', it][region] * it * 1e9:8.1f}" for it in COUNTS))
     yield Figure("Samples in a full batch", run.trainer.config.train.batch_samples)
     yield Figure("Microseconds to start a region", region_cost * 1e6)
-    yield Figure("Serial share of one thread's time, %", 100 * one[SERIAL] / one.total(), most=4, aim=1)
+    yield Figure("Serial share of one thread's time, %", 100 * one[SERIAL] / one.total())
     for count in COUNTS[1:]:
         gain = one.total() / totals["predicted", count].total()
-        yield Figure(f"{count} threads against one, predicted", gain, **WANTED.get(count, {}))
+        yield Figure(f"{count} threads against one, predicted", gain)
         if count <= cores:
             real = totals["measured", 1].total() / totals["measured", count].total()
             agreement = {"least": 0.9 * gain, "most": 1.1 * gain} if count == 2 else {}

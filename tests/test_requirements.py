@@ -1,11 +1,14 @@
-"""What pyproject.toml asks for on each platform. scripts/check_requirements.py asks the index for the wheels."""
+"""What pyproject.toml asks for on each platform. docs/install.md says how to ask the index for the wheels."""
 
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
-from scripts.check_requirements import PROJECT, applying, declared, floors
+PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
 
 
 @pytest.mark.parametrize(
@@ -14,17 +17,28 @@ from scripts.check_requirements import PROJECT, applying, declared, floors
         ("linux-x86_64", "3.13", (), ("xatlas", "pycolmap", "cuda-bindings")),
         ("linux-x86_64", "3.14", ("xatlas",), ("pycolmap",)),
         ("linux-aarch64", "3.11", ("xatlas", "pycolmap"), ("cuda-bindings",)),
-        ("macos-arm64", "3.12", ("cuda", "nvidia"), ("xatlas", "pycolmap")),
+        ("darwin-arm64", "3.12", ("cuda", "nvidia"), ("xatlas", "pycolmap")),
     ],
 )
 def test_a_package_is_asked_for_only_where_it_has_a_wheel(platform, python, absent, present):
-    wanted = applying(declared(), platform, python)
+    extras = PROJECT["optional-dependencies"]
+    declared = map(Requirement, PROJECT["dependencies"] + extras["cuda"] + extras["dev"])
+    system, machine = platform.split("-")
+    there = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    wanted = [one.name for one in declared if not one.marker or one.marker.evaluate(there)]
     assert not [line for line in wanted if line.startswith(absent)]
     assert all(any(line.startswith(name) for line in wanted) for name in present)
 
 
 def test_every_requirement_has_a_floor():
-    assert {"imageio-ffmpeg==0.6", "scipy==1.12", "openexr==3.4", "pillow==11.3"} < set(floors(PROJECT["dependencies"]))
+    floors = {one.name: str(one.specifier) for one in map(Requirement, PROJECT["dependencies"])}
+    assert all(">=" in floor for floor in floors.values())
+    assert [floors[it] for it in ("imageio-ffmpeg", "scipy", "openexr", "pillow")] == [
+        ">=0.6",
+        ">=1.12",
+        ">=3.4",
+        ">=11.3",
+    ]
 
 
 WITHOUT_THEM = """

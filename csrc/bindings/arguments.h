@@ -34,6 +34,35 @@ auto* rows_of(const std::optional<Given>& array, int64_t rows) {
     return array ? rows_of(*array, rows) : nullptr;
 }
 
+template <class First, class... Others>
+int side_of(const First& first, const Others&... others) {
+    const size_t side = first.shape(0);
+    for (int axis = 0; axis < 3; ++axis)
+        require(first.shape(axis) == side && (... && (others.shape(axis) == side)),
+                "the occupancy grid's arrays must be cubes of one size");
+    require(side >= 1 && side <= 256, "the occupancy grid must have 1 to 256 bricks along a side");
+    return int(side);
+}
+
+// Only a float argument is converted, from Python's double. Only an optional one or a pointer may be None.
+template <class Parameter>
+constexpr auto argument() {
+    if constexpr (std::is_same_v<Parameter, float>) return nb::arg();
+    else if constexpr (std::is_pointer_v<Parameter>) return nb::arg().noconvert().none();
+    else return nb::arg().noconvert();
+}
+
+// A lambda comes with a + before it, which makes it a plain function.
+template <class Result, class... Parameters>
+void define(nb::module_& module, const char* name, Result (*function)(Parameters...)) {
+    module.def(name, function, argument<Parameters>()..., nb::call_guard<nb::gil_scoped_release>());
+}
+
+template <class Class, class... Parameters>
+void define_class(nb::module_& module, const char* name) {
+    nb::class_<Class>(module, name).def(nb::init<Parameters...>(), argument<Parameters>()...);
+}
+
 // These keep their arrays alive.
 struct GridArguments {
     Array<const int32_t, -1, sizeof(Level) / 4> levels;
@@ -113,14 +142,10 @@ struct MarchingArguments {
 
     Marching checked() const {
         const int64_t count = origins.shape(0);
-        const size_t side = bits.shape(0);
-        for (int axis = 0; axis < 3; ++axis)
-            require(bits.shape(axis) == side && gaps.shape(axis) == side, "the occupancy grid must be a cube");
-        require(side >= 1 && side <= 256, "the occupancy grid must have 1 to 256 bricks along a side");
         require(step >= 1e-4f && step <= 4.f, "the step must be from 0.0001 to 4");
         require(count <= INT_MAX, "there are too many rays");
         const Bricks bricks{reinterpret_cast<const unsigned long long*>(bits.data()), gaps.data(), bounds.data(),
-                            int(side)};
+                            side_of(bits, gaps)};
         return {count,
                 origins.data(),
                 rows_of(directions, count),

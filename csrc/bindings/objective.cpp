@@ -30,13 +30,12 @@ struct KeptScoring : Scoring {
     int64_t cameras;
 };
 
-// Without conversion, a float refuses what it would have to round, so the numbers come as doubles.
 KeptScoring scoring(const Array<float, -1, 3>& color, const Values& opacity, const Values& depth, const Values& distortion,
                     const Vectors& directions, const Cameras& camera, const optional<Vectors>& log_gain,
                     const Vectors& target, const optional<Values>& alpha, const Vectors& background, const Values& weight,
-                    const optional<Values>& distance, const optional<Values>& opacity_weight, double huber_knee,
-                    double silhouette_weight, double distortion_weight, double depth_weight, int line_rays,
-                    double line_weight, double line_knee, double scale) {
+                    const optional<Values>& distance, const optional<Values>& opacity_weight, float huber_knee,
+                    float silhouette_weight, float distortion_weight, float depth_weight, int line_rays,
+                    float line_weight, float line_knee, float scale) {
     const int64_t count = color.shape(0), pixels = target.shape(0), cameras = log_gain ? log_gain->shape(0) : 0;
     require(count <= INT_MAX && 0 <= line_rays && line_rays <= count - pixels && line_rays % 3 == 0,
             "there must be a ray for each pixel, and those of lines come in threes");
@@ -44,9 +43,9 @@ KeptScoring scoring(const Array<float, -1, 3>& color, const Values& opacity, con
                       log_gain ? checked_cameras(camera, pixels, cameras) : nullptr, rows_of(log_gain, cameras),
                       target.data(), rows_of(alpha, pixels), rows_of(background, pixels), rows_of(weight, pixels),
                       rows_of(distance, pixels), rows_of(opacity_weight, count),
-                      float(huber_knee), float(silhouette_weight), float(distortion_weight), float(depth_weight),
-                      line_rays, float(line_weight), float(line_knee)};
-    return {{terms, {color.data(), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)}, float(scale)},
+                      huber_knee, silhouette_weight, distortion_weight, depth_weight,
+                      line_rays, line_weight, line_knee};
+    return {{terms, {color.data(), rows_of(opacity, count), rows_of(depth, count), rows_of(distortion, count)}, scale},
             {color, opacity, depth, distortion, directions, camera, log_gain, target, alpha, background, weight, distance,
              opacity_weight},
             cameras};
@@ -82,13 +81,6 @@ void pose_gradients(const Threads& threads, const Cameras& camera, const Vectors
     add_pose_gradients(threads, checked_cameras(camera, pixels, grad_turn.shape(0)), pixels, directions.data(),
                        rows_of(grad_origins, count), rows_of(grad_directions, count), grad_turn.data(),
                        rows_of(grad_move, grad_turn.shape(0)));
-}
-
-// No argument is converted, and only an optional one may be None.
-template <class Result, class... Parameters>
-void define(nb::module_& module, const char* name, Result (*function)(Parameters...)) {
-    module.def(name, function, ((void)sizeof(Parameters), nb::arg().noconvert())...,
-               nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace

@@ -49,42 +49,35 @@ Bins& bins_of_this_thread() {
 }  // namespace
 
 void bind_splats(nb::module_& module) {
-    const auto exact = [](const char* name) { return nb::arg(name).noconvert(); };
-    module.def(
-        "draw_splats",
-        [](const Threads& threads, const Array<float, -1, -1, GROUP>& values, const Packed<Pinhole>& pinhole,
-           const Array<const float, 3>& background, int left, int top, const Array<float, -1, -1, 3>& color,
-           const Array<float, -1, -1>& opacity, const Array<float, -1, -1>& depth) {
-            const Pinhole camera = checked_camera(pinhole);
-            const Window window = checked_window(left, top, color.shape(1), color.shape(0));
-            require(opacity.shape(1) == color.shape(1) && depth.shape(1) == color.shape(1),
-                    "the pictures differ in width");
-            const Picture picture{color.data(), rows_of(opacity, window.height), rows_of(depth, window.height)};
-            Bins& bins = bins_of_this_thread();
-            bin(threads, checked_table(values), camera, window, bins);
-            draw(threads, bins, camera, window, background.data(), picture);
-        },
-        exact("threads"), exact("table"), exact("camera"), exact("background"), exact("left"), exact("top"),
-        exact("color"), exact("opacity"), exact("depth"), nb::call_guard<nb::gil_scoped_release>());
+    define(module, "draw_splats", +[](const Threads& threads, const Array<float, -1, -1, GROUP>& values,
+                                      const Packed<Pinhole>& pinhole, const Array<const float, 3>& background,
+                                      int left, int top, const Array<float, -1, -1, 3>& color,
+                                      const Array<float, -1, -1>& opacity, const Array<float, -1, -1>& depth) {
+        const Pinhole camera = checked_camera(pinhole);
+        const Window window = checked_window(left, top, color.shape(1), color.shape(0));
+        require(opacity.shape(1) == color.shape(1) && depth.shape(1) == color.shape(1),
+                "the pictures differ in width");
+        const Picture picture{color.data(), rows_of(opacity, window.height), rows_of(depth, window.height)};
+        Bins& bins = bins_of_this_thread();
+        bin(threads, checked_table(values), camera, window, bins);
+        draw(threads, bins, camera, window, background.data(), picture);
+    });
 
-    module.def(
-        "fit_splats",
-        [](const Threads& threads, const Array<float, -1, -1, GROUP>& values,
-           const Array<float, -1, STATE_ROWS, GROUP>& state, const Packed<Pinhole>& pinhole,
-           const Array<const float, 3>& background, const Strided<int32_t>& rgba, const Strided<uint8_t>& weight,
-           float huber_knee, const Packed<Rates>& rates) {
-            const Table table = checked_table(values);
-            const Pinhole camera = checked_camera(pinhole);
-            const Window window = checked_window(0, 0, rgba.shape(1), rgba.shape(0));
-            const Photograph photograph{checked_plane(rgba, window), checked_plane(weight, window), huber_knee};
-            float* moments = rows_of(state, table.groups);
-            Bins& bins = bins_of_this_thread();
-            bin(threads, table, camera, window, bins);
-            differentiate(threads, bins, camera, window, background.data(), photograph);
-            update(threads, bins, camera, load<Rates>(rates.data()), table, moments);
-        },
-        exact("threads"), exact("table"), exact("state"), exact("camera"), exact("background"), exact("rgba"),
-        exact("weight"), nb::arg("huber_knee"), exact("rates"), nb::call_guard<nb::gil_scoped_release>());
+    define(module, "fit_splats", +[](const Threads& threads, const Array<float, -1, -1, GROUP>& values,
+                                     const Array<float, -1, STATE_ROWS, GROUP>& state,
+                                     const Packed<Pinhole>& pinhole, const Array<const float, 3>& background,
+                                     const Strided<int32_t>& rgba, const Strided<uint8_t>& weight, float huber_knee,
+                                     const Packed<Rates>& rates) {
+        const Table table = checked_table(values);
+        const Pinhole camera = checked_camera(pinhole);
+        const Window window = checked_window(0, 0, rgba.shape(1), rgba.shape(0));
+        const Photograph photograph{checked_plane(rgba, window), checked_plane(weight, window), huber_knee};
+        float* moments = rows_of(state, table.groups);
+        Bins& bins = bins_of_this_thread();
+        bin(threads, table, camera, window, bins);
+        differentiate(threads, bins, camera, window, background.data(), photograph);
+        update(threads, bins, camera, load<Rates>(rates.data()), table, moments);
+    });
 }
 
 }  // namespace nerf

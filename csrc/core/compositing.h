@@ -7,6 +7,39 @@ namespace nerf {
 constexpr float MAX_OPTICAL_DEPTH = 30.f;
 constexpr float HALF_OPAQUE = 0.69314718f;
 
+// What a ray rendered, or the loss's gradient against that.
+struct Rendered {
+    float color[3], opacity, depth, distortion;
+};
+
+// What the rays rendered, or the gradients against that. Of those that are read, any may be null.
+struct RayValues {
+    float* color;
+    float* opacity;
+    float* depth;
+    float* distortion;
+
+    SHARED void write(Index ray, const Rendered& values) const {
+        for (int channel = 0; channel < 3; ++channel) color[3 * ray + channel] = values.color[channel];
+        opacity[ray] = values.opacity;
+        depth[ray] = values.depth;
+        distortion[ray] = values.distortion;
+    }
+};
+
+struct GivenRayValues {
+    const float* color;
+    const float* opacity;
+    const float* depth;
+    const float* distortion;
+
+    SHARED Rendered operator()(Index ray) const {
+        const auto given = [](const float* values, Index at) { return values ? values[at] : 0.f; };
+        return {{given(color, 3 * ray), given(color, 3 * ray + 1), given(color, 3 * ray + 2)},
+                given(opacity, ray), given(depth, ray), given(distortion, ray)};
+    }
+};
+
 // Marks spread evenly over a ray's opacity. A sample gets a colour if one falls in its share.
 struct Marks {
     float count, per_opacity, phase;
@@ -46,10 +79,9 @@ struct Blend {
     }
 };
 
-// The gradient of a blend, back to front. Set the first four, and `include` every sample, before the last sample's
-// turn.
+// The gradient of a blend, back to front. Set `grad`, and `include` every sample, before the last sample's turn.
 struct BlendBackward {
-    float grad_color[3], grad_opacity, grad_depth, grad_distortion;
+    Rendered grad;
     float weight_balance = 0.f, travel_balance = 0.f;  // sums over the samples in front, less those behind
     float later = 0.f;
 
@@ -60,9 +92,9 @@ struct BlendBackward {
 
     SHARED float grad_optical_depth(const Blended& sample, const float* color, float step) {
         const float gaps = sample.travel * weight_balance - travel_balance;
-        const float grad_weight = grad_color[0] * color[0] + grad_color[1] * color[1] + grad_color[2] * color[2] + grad_opacity +
-                                grad_depth * sample.distance +
-                                2.f * grad_distortion * (gaps + sample.weight * (step / 3.f));
+        const float grad_weight = grad.color[0] * color[0] + grad.color[1] * color[1] + grad.color[2] * color[2] + grad.opacity +
+                                grad.depth * sample.distance +
+                                2.f * grad.distortion * (gaps + sample.weight * (step / 3.f));
         const float gradient = sample.behind * grad_weight - later;
         later += sample.weight * grad_weight;
         weight_balance -= 2.f * sample.weight;

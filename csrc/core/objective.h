@@ -1,16 +1,11 @@
 // The gradient of a fused step's loss, for one ray. nerfcli/training/objective.py has the terms' values and gives their
 // weights, and its tests hold this to their autograd.
 #pragma once
-#include "common.h"
+#include "compositing.h"
 
 namespace nerf {
 
 constexpr float MIN_OPACITY = 1e-8f, FAINT = 1e-2f;
-
-// What a ray rendered, or the loss's gradient against that.
-struct Rendered {
-    float color[3], opacity, depth, distortion;
-};
 
 // What else a pixel's ray gives: the render less the photograph, and the gradient of its camera's gains.
 struct PixelLoss {

@@ -39,7 +39,7 @@ void pixel_errors(const Threads& threads, const Scoring& scoring, float* errors,
     threads.run_in_parts(terms.pixels, RAYS_IN_A_PART, [&](int64_t first, int64_t end) {
         for (int64_t ray = first; ray < end; ++ray) {
             PixelLoss loss;
-            terms.pixel_gradient(ray, scoring(ray), loss);
+            terms.pixel_gradient(ray, scoring.rendered(ray), loss);
             std::copy_n(loss.error, 3, errors + 3 * ray);
             if (grad_log_gain) gains.add(ray, terms.camera[ray], loss.grad_log_gain);
         }

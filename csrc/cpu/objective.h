@@ -8,19 +8,14 @@ namespace nerf {
 // A step's loss, with what its rays rendered.
 struct Scoring {
     Terms terms;
-    RayValues<const float> rendered;
+    GivenRayValues rendered;
     float scale;  // multiplies the gradients
-
-    SHARED Rendered operator()(int64_t ray) const {
-        const float* color = rendered.color + 3 * ray;
-        return {{color[0], color[1], color[2]}, rendered.opacity[ray], rendered.depth[ray], rendered.distortion[ray]};
-    }
 
     SHARED Rendered gradient(int64_t ray) const {
         // Another thread may be writing a fellow's colour.
         const auto geometry = [&](int64_t of) { return Rendered{{}, rendered.opacity[of], rendered.depth[of], 0.f}; };
         PixelLoss unused;
-        return terms.gradient(ray, (*this)(ray), geometry, scale, unused);
+        return terms.gradient(ray, rendered(ray), geometry, scale, unused);
     }
 };
 

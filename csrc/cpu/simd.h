@@ -5,11 +5,19 @@
 #include <new>
 #include <utility>
 #include <vector>
-#ifdef __AVX2__
+#ifdef __SSE2__
 #include <immintrin.h>
 #endif
 
 #include "../core/common.h"
+
+#if defined(__AVX512DQ__) && NERFCLI_LANES == 16
+#define NERFCLI_512
+#elif defined(__AVX2__) && NERFCLI_LANES == 8
+#define NERFCLI_256
+#elif defined(__SSE2__) && NERFCLI_LANES == 4
+#define NERFCLI_128
+#endif
 
 namespace nerf {
 
@@ -77,28 +85,43 @@ SHARED Floats pick(Floats a, Floats b, std::integer_sequence<int, LANE...>) {
 #endif
 }
 
-// Groups of four floats, `stride` apart.
-SHARED Floats load_quads(const float* from, int stride) {
-#if defined(__AVX512F__) && NERFCLI_LANES == 16
-    __m512 all = _mm512_castps128_ps512(_mm_loadu_ps(from));
-    all = _mm512_insertf32x4(all, _mm_loadu_ps(from + stride), 1);
-    all = _mm512_insertf32x4(all, _mm_loadu_ps(from + 2 * stride), 2);
-    return _mm512_insertf32x4(all, _mm_loadu_ps(from + 3 * stride), 3);
-#elif defined(__AVX2__) && NERFCLI_LANES == 8
-    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from)), _mm_loadu_ps(from + stride), 1);
+// Within each group of four lanes, the transpose of four vectors.
+SHARED void transpose_quads(Floats* v) {
+    constexpr auto ALL = std::make_integer_sequence<int, LANES>();
+    const Floats low01 = pick<0, 4, 1, 5>(v[0], v[1], ALL), high01 = pick<2, 6, 3, 7>(v[0], v[1], ALL);
+    const Floats low23 = pick<0, 4, 1, 5>(v[2], v[3], ALL), high23 = pick<2, 6, 3, 7>(v[2], v[3], ALL);
+    v[0] = pick<0, 1, 4, 5>(low01, low23, ALL), v[1] = pick<2, 3, 6, 7>(low01, low23, ALL);
+    v[2] = pick<0, 1, 4, 5>(high01, high23, ALL), v[3] = pick<2, 3, 6, 7>(high01, high23, ALL);
+}
+
+// Groups of four floats, each from `place(its number)`.
+template <class Place>
+SHARED Floats gather_quads(const Place& place) {
+#if defined(NERFCLI_512)
+    __m512 quads = _mm512_insertf32x4(_mm512_castps128_ps512(_mm_loadu_ps(place(0))), _mm_loadu_ps(place(1)), 1);
+    quads = _mm512_insertf32x4(quads, _mm_loadu_ps(place(2)), 2);
+    return _mm512_insertf32x4(quads, _mm_loadu_ps(place(3)), 3);
+#elif defined(NERFCLI_256)
+    return _mm256_loadu2_m128(place(1), place(0));
 #else
-    float all[LANES];
-    for (int quad = 0; quad < LANES / 4; ++quad) std::memcpy(all + 4 * quad, from + quad * stride, 16);
-    return load(all);
+    float quads[LANES];
+    for (int number = 0; number < LANES / 4; ++number) std::memcpy(quads + 4 * number, place(number), 16);
+    return load(quads);
 #endif
+}
+
+SHARED Floats load_quads(const float* from, int stride) {
+    return gather_quads([=](int quad) { return from + quad * stride; });
 }
 
 // The highest bit of each lane. The first lane's is the lowest.
 SHARED unsigned sign_bits(Words signs) {
-#if defined(__AVX512DQ__) && NERFCLI_LANES == 16
+#if defined(NERFCLI_512)
     return _mm512_movepi32_mask(__m512i(signs));
-#elif defined(__AVX2__) && NERFCLI_LANES == 8
+#elif defined(NERFCLI_256)
     return _mm256_movemask_ps(__m256(signs));
+#elif defined(NERFCLI_128)
+    return _mm_movemask_ps(__m128(signs));
 #else
     unsigned all = 0;
     UNROLL
@@ -109,18 +132,12 @@ SHARED unsigned sign_bits(Words signs) {
 
 // `rows` is a multiple of LANES, and `columns` of 4.
 inline void transpose(const float* from, int from_stride, int rows, int columns, float* to, int to_stride) {
-    constexpr auto ALL = std::make_integer_sequence<int, LANES>();
     for (int row = 0; row < rows; row += LANES)
         for (int column = 0; column < columns; column += 4) {
             Floats in[4];
             for (int i = 0; i < 4; ++i) in[i] = load_quads(from + (row + i) * from_stride + column, 4 * from_stride);
-            const Floats low01 = pick<0, 4, 1, 5>(in[0], in[1], ALL), high01 = pick<2, 6, 3, 7>(in[0], in[1], ALL);
-            const Floats low23 = pick<0, 4, 1, 5>(in[2], in[3], ALL), high23 = pick<2, 6, 3, 7>(in[2], in[3], ALL);
-            float* out = to + column * to_stride + row;
-            store(out, pick<0, 1, 4, 5>(low01, low23, ALL));
-            store(out + to_stride, pick<2, 3, 6, 7>(low01, low23, ALL));
-            store(out + 2 * to_stride, pick<0, 1, 4, 5>(high01, high23, ALL));
-            store(out + 3 * to_stride, pick<2, 3, 6, 7>(high01, high23, ALL));
+            transpose_quads(in);
+            for (int i = 0; i < 4; ++i) store(to + (column + i) * to_stride + row, in[i]);
         }
 }
 

@@ -1,19 +1,8 @@
 // The vector functions that only splats need. As in simd.h, each intrinsic has a portable form beside it.
 #pragma once
 #include <cstdint>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #include "simd.h"
-
-#if defined(__AVX512DQ__) && NERFCLI_LANES == 16
-#define NERFCLI_512
-#elif defined(__AVX2__) && NERFCLI_LANES == 8
-#define NERFCLI_256
-#elif defined(__SSE2__) && NERFCLI_LANES == 4
-#define NERFCLI_128
-#endif
 
 namespace nerf::splats {
 
@@ -25,16 +14,8 @@ SHARED Floats all(float value) { return splat<Floats>(value); }
 SHARED unsigned lanes_above(Floats a, Floats b) {
 #if defined(NERFCLI_512)
     return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
-#elif defined(NERFCLI_256)
-    return _mm256_movemask_ps(__m256(a > b));
-#elif defined(NERFCLI_128)
-    return _mm_movemask_ps(__m128(a > b));
 #else
-    const Ints above = a > b;
-    unsigned bits = 0;
-    UNROLL
-    for (int lane = 0; lane < LANES; ++lane) bits |= above[lane] & 1u << lane;
-    return bits;
+    return sign_bits(Words(a > b));
 #endif
 }
 
@@ -113,33 +94,8 @@ SHARED Floats log2(Floats x) {
     return __builtin_convertvector(exponent, Floats) + t * (2.88539008f + s * (0.96179669f + s * 0.58974f));
 }
 
-// Within each group of four lanes, the transpose of four vectors.
-SHARED void transpose_quads(Floats* v) {
-    constexpr auto ALL = std::make_integer_sequence<int, LANES>();
-    const Floats low01 = pick<0, 4, 1, 5>(v[0], v[1], ALL), high01 = pick<2, 6, 3, 7>(v[0], v[1], ALL);
-    const Floats low23 = pick<0, 4, 1, 5>(v[2], v[3], ALL), high23 = pick<2, 6, 3, 7>(v[2], v[3], ALL);
-    v[0] = pick<0, 1, 4, 5>(low01, low23, ALL), v[1] = pick<2, 3, 6, 7>(low01, low23, ALL);
-    v[2] = pick<0, 1, 4, 5>(high01, high23, ALL), v[3] = pick<2, 3, 6, 7>(high01, high23, ALL);
-}
-
 SHARED Quad quad_of(Floats v, int number) {
     return Quad{v[4 * number], v[4 * number + 1], v[4 * number + 2], v[4 * number + 3]};
-}
-
-// Groups of four floats, each from `place(its number)`.
-template <class Place>
-SHARED Floats gather_quads(const Place& place) {
-#if defined(NERFCLI_512)
-    __m512 quads = _mm512_insertf32x4(_mm512_castps128_ps512(_mm_loadu_ps(place(0))), _mm_loadu_ps(place(1)), 1);
-    quads = _mm512_insertf32x4(quads, _mm_loadu_ps(place(2)), 2);
-    return _mm512_insertf32x4(quads, _mm_loadu_ps(place(3)), 3);
-#elif defined(NERFCLI_256)
-    return _mm256_loadu2_m128(place(1), place(0));
-#else
-    float quads[LANES];
-    for (int number = 0; number < LANES / 4; ++number) std::memcpy(quads + 4 * number, place(number), 16);
-    return load(quads);
-#endif
 }
 
 // The inverse of load_quads.

@@ -114,7 +114,7 @@ Blend resample(const Packet& packet, const Packet::Ray& ray, const Marching& mar
 }  // namespace
 
 SampleCounts trace(const Threads& threads, const Field& field, const Marching& marching, const Shading& shading,
-                   const RayValues<float>& out, float* surface, Tape* tape) {
+                   const RayValues& out, float* surface, Tape* tape) {
     int64_t chunks = (threads.count + 1) * CHUNKS_FOR_A_THREAD;
     if (tape) {
         tape->chunks.resize(chunks);

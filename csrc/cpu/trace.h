@@ -3,7 +3,6 @@
 #pragma once
 #include <functional>
 
-#include "../core/compositing.h"
 #include "../core/objective.h"
 #include "field.h"
 #include "marcher.h"
@@ -13,12 +12,6 @@ namespace nerf {
 struct Shading {
     float stop_transmittance;
     int shaded_samples;
-};
-
-// One value for each ray, and three for its colour.
-template <class Value>
-struct RayValues {
-    Value *color, *opacity, *depth, *distortion;
 };
 
 // The samples of a run of rays that are worth a colour. The MLPs' activations are not kept: finding them again costs
@@ -51,7 +44,7 @@ struct SampleCounts {
 
 // `tape` is null if no gradient will be needed. With one, `out.color` may be null, and then nothing is shaded yet.
 SampleCounts trace(const Threads& threads, const Field& field, const Marching& marching, const Shading& shading,
-                   const RayValues<float>& out, float* surface, Tape* tape);
+                   const RayValues& out, float* surface, Tape* tape);
 
 // The table's and the networks' gradients are added to, and the rays' are filled. The table's and the rays' may be
 // null.

@@ -73,7 +73,7 @@ private:
             for (int channel = 0; channel < 3; ++channel)
                 total[channel] += chunk.samples[at].weight * place(at, color_row)[channel * BLOCK];
         const Rendered grad = teacher.gradient(chunk.samples[first].ray, total);
-        BlendBackward blend{{grad.color[0], grad.color[1], grad.color[2]}, grad.opacity, grad.depth, grad.distortion};
+        BlendBackward blend{grad};
         for (int at = end - 1; at >= first; --at) blend.include(chunk.samples[at]);
         for (int at = end - 1; at >= first; --at) {
             const Blended& sample = chunk.samples[at];
@@ -83,7 +83,7 @@ private:
             float* gradients = place(at, gradient_row);
             gradients[0] = damping * sample.optical_depth * blend.grad_optical_depth(sample, color, step);
             for (int channel = 0; channel < 3; ++channel)
-                gradients[(1 + channel) * BLOCK] = damping * sample.weight * blend.grad_color[channel];
+                gradients[(1 + channel) * BLOCK] = damping * sample.weight * blend.grad.color[channel];
         }
     }
 };

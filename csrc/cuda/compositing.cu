@@ -30,12 +30,7 @@ KERNEL composite_gradient(Index count, const Index* offsets, const float* optica
                           float* grad_optical_depths, float* grad_colors) {
     const Index ray = thread_index();
     if (ray >= count) return;
-    BlendBackward backward;
-    for (int channel = 0; channel < 3; ++channel)
-        backward.grad_color[channel] = grad_color ? grad_color[3 * ray + channel] : 0.f;
-    backward.grad_opacity = grad_opacity ? grad_opacity[ray] : 0.f;
-    backward.grad_depth = grad_depth ? grad_depth[ray] : 0.f;
-    backward.grad_distortion = grad_distortion ? grad_distortion[ray] : 0.f;
+    BlendBackward backward{GivenRayValues{grad_color, grad_opacity, grad_depth, grad_distortion}(ray)};
 
     // The way back needs the optical depth in front of each sample. It waits where that sample's gradient will go.
     float* before = grad_optical_depths;
@@ -51,6 +46,6 @@ KERNEL composite_gradient(Index count, const Index* offsets, const float* optica
         const float gradient = backward.grad_optical_depth(sample, colors + 3 * at, step);
         grad_optical_depths[at] = optical_depths[at] > MAX_OPTICAL_DEPTH ? 0.f : gradient;
         for (int channel = 0; channel < 3; ++channel)
-            grad_colors[3 * at + channel] = sample.weight * backward.grad_color[channel];
+            grad_colors[3 * at + channel] = sample.weight * backward.grad.color[channel];
     }
 }

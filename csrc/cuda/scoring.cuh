@@ -5,34 +5,6 @@
 
 namespace nerf {
 
-// What the rays rendered, or the gradients against that. Of those that are read, any may be null.
-struct RayValues {
-    float* color;
-    float* opacity;
-    float* depth;
-    float* distortion;
-
-    SHARED void write(Index ray, const Rendered& values) const {
-        for (int channel = 0; channel < 3; ++channel) color[3 * ray + channel] = values.color[channel];
-        opacity[ray] = values.opacity;
-        depth[ray] = values.depth;
-        distortion[ray] = values.distortion;
-    }
-};
-
-struct GivenRayValues {
-    const float* color;
-    const float* opacity;
-    const float* depth;
-    const float* distortion;
-
-    SHARED Rendered operator()(Index ray) const {
-        const auto given = [](const float* values, Index at) { return values ? values[at] : 0.f; };
-        return {{given(color, 3 * ray), given(color, 3 * ray + 1), given(color, 3 * ray + 2)},
-                given(opacity, ray), given(depth, ray), given(distortion, ray)};
-    }
-};
-
 struct Scoring {
     Terms terms;
     const float* loss_scale;

@@ -172,7 +172,7 @@ struct Shaded {
     // With near-camera gradient scaling (Philip and Deschaintre 2023) within `damping_distance`.
     SHARED void blend_backward(Index ray, const Rendered& grad, float damping_distance, Shade* grad_shades) const {
         const Path path = paths[ray];
-        BlendBackward backward{{grad.color[0], grad.color[1], grad.color[2]}, grad.opacity, grad.depth, grad.distortion};
+        BlendBackward backward{grad};
         // The way back needs the optical depth in front of each sample. It waits where that sample's gradient will go.
         float reached = 0.f;
         for (int at = path.first; at < path.first + path.samples; ++at) {

@@ -1,6 +1,5 @@
 """A run in one safetensors file: the pipeline's tensors, the optimiser's, and a header that says what they are."""
 
-import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from nerfcli.checkpoint.header import Header, find, json_part, parse_header, upg
 from nerfcli.checkpoint.upgrade import upgraded_tensors
 from nerfcli.config import FieldConfig
 from nerfcli.config.changes import Changes, flattened
-from nerfcli.errors import NerfError, UserError
+from nerfcli.errors import NerfError, UserError, log
 from nerfcli.fields.grid_encoder import GridEncoder
 from nerfcli.fields.grid_field import GridField
 from nerfcli.fields.own import OwnField, built, class_of, name_of
@@ -31,7 +30,6 @@ UNITS = "units/"
 ROWS_IN_A_BLOCK = 8  # every level of a grid has a multiple of this many rows
 _MIN_HALF = 2.0**-24
 TRAINING = "training/"
-log = logging.getLogger("nerfcli")
 
 
 def compacted(field: nn.Module, table_bits: int) -> dict[str, Tensor]:

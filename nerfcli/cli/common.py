@@ -3,7 +3,6 @@
 import importlib
 import inspect
 import io
-import logging
 import re
 import shlex
 import subprocess
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import tyro
 
 from nerfcli.config import Vector, unit_direction
-from nerfcli.errors import UserError, failure
+from nerfcli.errors import UserError, failure, log
 from nerfcli.subject.settings import Corners
 
 if TYPE_CHECKING:
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
     from nerfcli.ops.backends import Choice
     from nerfcli.pipeline import Pipeline
 
-log = logging.getLogger("nerfcli")
 Parsed = TypeVar("Parsed")
 
 # Controls but newline and tab, the marks that reorder or break a line, and the stand-ins for undecodable bytes.

@@ -64,8 +64,8 @@ def _cpu() -> dict[str, Any]:
 def _gpus(count: int) -> list[dict[str, Any]]:
     import torch
 
-    from nerfcli.ops import cards
-    from nerfcli.ops.cuda import cache, compiler, driver
+    from nerfcli.ops import cards, driver
+    from nerfcli.ops.cuda import cache, compiler
 
     def gpu(device: torch.device) -> dict[str, Any]:
         reason = cards.why_unusable(device) or compiler.why_unavailable(device)

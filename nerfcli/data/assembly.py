@@ -1,6 +1,5 @@
 """From what a pose file says to a capture: its usable frames, named, sorted, split and sized."""
 
-import logging
 import os
 from collections import defaultdict
 from dataclasses import replace
@@ -17,10 +16,8 @@ from nerfcli.data.formats.listing import MILLIMETRE, Listing, some
 from nerfcli.data.formats.optics import Optics
 from nerfcli.data.image_files import read_header
 from nerfcli.data.splitting import frames_to_skip, split_frames
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.cameras import Cameras
-
-log = logging.getLogger("nerfcli")
 
 FARTHEST = 1e15
 MAX_STRETCH = 0.03

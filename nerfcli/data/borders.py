@@ -4,7 +4,6 @@ A backdrop, a burnt-out sky and the night are plain at a picture's edge too. Wha
 ends at the same place in every frame, and has a shape that a screen or a lens makes. In doubt, the pixels are kept.
 """
 
-import logging
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
@@ -16,11 +15,9 @@ from PIL import Image
 from nerfcli.data.capture import Capture, FrameFiles
 from nerfcli.data.image_files import read_color
 from nerfcli.data.images import nearest
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.lenses import Lens
 from nerfcli.geometry.rays import Crop
-
-log = logging.getLogger("nerfcli")
 
 MIN_FRAMES, FRAMES, SIZES = 3, 8, 4  # frames of one size that are compared, and the commonest sizes that are looked at
 SIDE = 1500  # pixels: pictures of twice this or more are looked at reduced

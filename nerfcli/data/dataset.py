@@ -1,6 +1,5 @@
 """The training images in memory: all of them, or as many as fit, taking turns."""
 
-import logging
 import math
 import os
 from collections import deque
@@ -20,7 +19,7 @@ from nerfcli.data.backdrop import Backdrop
 from nerfcli.data.capture import Capture
 from nerfcli.data.images import Pixels, optional_layers, read_compact
 from nerfcli.data.pixel_store import PixelStore, bytes_per_pixel
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 
 GIB = 1 << 30
 SHARE_OF_FREE = 0.5  # the rest is for the field, the batches and the user's other programs
@@ -31,7 +30,6 @@ CONTROL_GROUPS = (
     ("", "memory.max", "memory.current", ""),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
-log = logging.getLogger("nerfcli")
 
 LONGEST_SIDE = 2000
 DECODED_AT_ONCE = 64_000_000  # pixels on disk over all threads, each of which takes about 12 bytes meanwhile

@@ -1,6 +1,5 @@
 """Whether neighbouring frames' depth images show the same surfaces. They do only with the right unit and poses."""
 
-import logging
 import math
 from dataclasses import replace
 from functools import cache
@@ -11,9 +10,7 @@ from torch import Tensor
 
 from nerfcli.data.capture import Capture
 from nerfcli.data.images import frame_depth
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 ANCHORS = 4  # frames, each of which is compared with up to three others
 GRID = (20, 15)  # places in each

@@ -1,6 +1,5 @@
 """Finding the mask of each frame by its name."""
 
-import logging
 import posixpath
 import re
 from collections import defaultdict
@@ -14,9 +13,7 @@ from nerfcli.data.capture import FrameFiles
 from nerfcli.data.formats.finder import LONGEST_TAIL, PICTURES, Finder, Found, folded, unshared
 from nerfcli.data.formats.listing import some
 from nerfcli.data.image_files import read_header
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 _MARK = re.compile(r"[._ -]mask$|^mask[._ -]")
 _USUAL_FOLDER = re.compile(r"[._]?masks?(_[0-9]+)?", re.IGNORECASE)

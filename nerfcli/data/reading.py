@@ -1,6 +1,5 @@
 """From what a user names to a capture, in one pass: locate and detect, read, split, attach masks and depth."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +15,7 @@ from nerfcli.data.formats.colmap.reader import largest_model
 from nerfcli.data.formats.detection import Candidate
 from nerfcli.data.locating import locate
 from nerfcli.data.masks import NO_MASKS, with_masks
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 
 def read_capture(path: Path | str, config: DataConfig | None = None) -> Capture:

@@ -1,7 +1,6 @@
 """Which frames are held out, and which --data.skip names."""
 
 import difflib
-import logging
 import posixpath
 import re
 import unicodedata
@@ -9,9 +8,7 @@ from collections import defaultdict
 from fnmatch import translate
 
 from nerfcli.data.formats.listing import some
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 _NAMES_TO_SUGGEST_FROM = 5000
 

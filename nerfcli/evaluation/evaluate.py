@@ -1,6 +1,5 @@
 """What `nerfcli eval` does."""
 
-import logging
 import os
 from contextlib import ExitStack
 from operator import index
@@ -10,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from nerfcli import checkpoint
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.evaluation.lpips import Lpips, load_lpips
 from nerfcli.evaluation.report import Report
 from nerfcli.evaluation.scoring import Draw, Within, compare, summarize, warm_up
@@ -20,8 +19,6 @@ from nerfcli.geometry.rays import Crop
 from nerfcli.guard import Guard
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering.image import Resolution
-
-log = logging.getLogger("nerfcli")
 
 
 def evaluate(

@@ -1,6 +1,5 @@
 """LPIPS 0.1 on VGG-16 (Zhang et al. 2018). Its authors' package needs torchvision; this needs only their weights."""
 
-import logging
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,9 +8,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 VGG_REPOSITORY, VGG_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
 # The packages that ship the authors' linear layers, and where. Neither is imported.

@@ -1,7 +1,6 @@
 """The folder that `eval --out` writes."""
 
 import json
-import logging
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
@@ -11,14 +10,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.evaluation.colors import depth_colors, depth_range, error_colors
 from nerfcli.evaluation.scoring import Comparison
 from nerfcli.evaluation.selection import spread
 from nerfcli.files import replacing, require_ours, require_writable
 from nerfcli.signature import NPY_PADDING, SIGNATURE, is_ours
-
-log = logging.getLogger("nerfcli")
 
 METRICS, CONTACT_SHEET = "metrics.json", "contact_sheet.jpg"
 MAX_ROWS = 12

@@ -1,7 +1,6 @@
 """Scoring several runs by one protocol: runs of one capture get the same frames, photographs and size."""
 
 import filecmp
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from typing import Any
 from nerfcli.checkpoint.header import FILE_NAME, Header, find, read_header
 from nerfcli.config.changes import flattened
 from nerfcli.data.capture import Capture
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.evaluation.evaluate import require_folder_for_depth, score
 from nerfcli.evaluation.lpips import load_lpips
 from nerfcli.evaluation.report import Report, output_stems
@@ -20,8 +19,6 @@ from nerfcli.evaluation.selection import Exam, find_capture, frames_of_split, se
 from nerfcli.geometry.rays import Crop
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering.image import Resolution
-
-log = logging.getLogger("nerfcli")
 
 
 @dataclass(frozen=True, eq=False)

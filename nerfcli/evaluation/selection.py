@@ -1,6 +1,5 @@
 """Which frames are scored, and at what size. All that can be refused is refused here, before any rendering."""
 
-import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,10 @@ from nerfcli.config import DataConfig
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import default_downscale, scaled_size
 from nerfcli.data.reading import read_capture
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.rays import Crop
 from nerfcli.pipeline import Catalog, Pipeline
 from nerfcli.rendering.image import Resolution, picture_size
-
-log = logging.getLogger("nerfcli")
 
 _SAME_PLACE = 0.1  # in field units; well above what refining a pose changes
 

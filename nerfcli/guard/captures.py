@@ -4,7 +4,6 @@ A file that a pose file names always is. So is any picture, JSON, video or 3D mo
 capture's folder: it may be a mask that only an option names, a frame that has no pose, or the scanner's own mesh.
 """
 
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from nerfcli.data.archive import ARCHIVES
 from nerfcli.data.formats.detection import Survey
 from nerfcli.data.formats.finder import PICTURES, Folder
 from nerfcli.data.reading import read_capture
-from nerfcli.errors import NerfError
+from nerfcli.errors import NerfError, log
 from nerfcli.poses.report import read_report
 from nerfcli.poses.sources import Source, find_source, is_video
 from nerfcli.signature import ends, is_ours
@@ -27,7 +26,6 @@ from nerfcli.signature import ends, is_ours
 Identity = tuple[int, int]
 
 _FOLDERS_ABOVE = 6
-log = logging.getLogger("nerfcli")
 
 _NAMED_BY_POSE_FILES = (*PICTURES, ".npy", ".ply")
 # The kinds of file that are both outputs and parts of captures, and what their first bytes hold.

@@ -1,6 +1,5 @@
 """The frames that look wrong, and why."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,7 +11,7 @@ from scipy.spatial import KDTree
 from nerfcli.data.capture import Capture
 from nerfcli.data.formats.colmap.reader import read_sightings
 from nerfcli.data.formats.listing import some
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.inspection.glances import Glance, badly_exposed, blurred, neighbours_of
 from nerfcli.inspection.sequences import Jump, jumps, sequences, strays
 
@@ -29,7 +28,6 @@ _WORDS: dict[Reason, str] = {
     "exposure": "Much lighter or darker than the views next to them",
     "moving": "Partly unlike the other views, as if something had moved",
 }
-log = logging.getLogger("nerfcli")
 
 MIN_SIGHTINGS = 5
 

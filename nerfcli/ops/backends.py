@@ -1,13 +1,12 @@
 """Which device computes, and with which kernels."""
 
-import logging
 import re
 from dataclasses import dataclass
 from functools import cache
 
 import torch
 
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.ops import cards
 from nerfcli.ops.cpu import CpuBackend
 from nerfcli.ops.protocols import Backend
@@ -16,7 +15,6 @@ from nerfcli.ops.staged import StagedBackend
 BACKENDS = ("auto", "native", "reference")
 NATIVE_DEVICES = ("cpu", "cuda")
 
-log = logging.getLogger("nerfcli")
 _failed: dict[torch.device, str] = {}  # the cards whose kernels failed their trial, and how
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import torch
 
 from nerfcli.errors import NerfError
+from nerfcli.ops import driver
 from nerfcli.ops.protocols import Tuning
 
 OTHER_TORCH = "see pytorch.org/get-started"
@@ -56,8 +57,6 @@ def count() -> tuple[int, str | None]:
             return torch.cuda.device_count(), None
     if torch.version.cuda is None:
         return 0, None
-    from nerfcli.ops.cuda import driver  # a start without CUDA need not wait for it
-
     with suppress(ImportError, OSError, RuntimeError, NerfError):
         major, minor = driver.version()
         if 0 < major < int(torch.version.cuda.partition(".")[0]):

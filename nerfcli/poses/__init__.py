@@ -8,13 +8,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.files import partial_folder
 from nerfcli.poses.report import FILE_NAME, PoseReport, earlier_warnings, read_report
 from nerfcli.poses.settings import PoseSettings
 from nerfcli.poses.sources import find_source
-
-log = logging.getLogger("nerfcli")
 
 
 def estimate_poses(source: Path, out: Path, settings: PoseSettings | None = None, *, reuse: bool = False) -> PoseReport:

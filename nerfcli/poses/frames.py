@@ -1,6 +1,5 @@
 """From a video to the capture's pictures: evenly along the camera's travel, and the sharpest frame of each stretch."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,13 +9,12 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.poses.pictures import Picture, is_panorama, save_picture
 from nerfcli.poses.report import stage
 from nerfcli.poses.settings import MIN_IMAGES, PoseSettings
 from nerfcli.poses.video import Video, open_video, require_few_enough_frames
 
-log = logging.getLogger("nerfcli")
 _THUMBNAIL = (64, 64)
 _FRAMES_A_SECOND = 3
 _USUAL_COUNTS = (40, 200)

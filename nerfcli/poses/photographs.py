@@ -4,7 +4,6 @@ An EXIF tag that makes no sense counts as absent.
 """
 
 import itertools
-import logging
 import math
 import re
 import warnings
@@ -16,13 +15,12 @@ from PIL import ExifTags, Image
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.image_files import decoded, opened, read_grey, read_header, read_mask, turned
 from nerfcli.data.masks import MaskFinder
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.poses.pictures import Picture, is_cropped_panorama, is_panorama, save_picture
 from nerfcli.poses.report import stage
 from nerfcli.poses.settings import MIN_IMAGES
 from nerfcli.poses.sources import Source
 
-log = logging.getLogger("nerfcli")
 _FULL_FRAME_DIAGONAL = math.hypot(36, 24)
 Tag, Gps = ExifTags.Base, ExifTags.GPS
 MASKS = "masks"

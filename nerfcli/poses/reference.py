@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import logging
 import re
 import unicodedata
 from collections import defaultdict
@@ -13,10 +12,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from nerfcli import limits
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.poses.pictures import Picture
-
-log = logging.getLogger("nerfcli")
 
 # For the name, x, y and z, in order of preference.
 _HEADINGS = (

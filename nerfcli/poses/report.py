@@ -1,7 +1,6 @@
 """How posing goes, and how it went. The report is kept in the capture, where it also marks the folder as finished."""
 
 import json
-import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,9 +8,10 @@ from typing import Literal, NamedTuple
 
 from tqdm import tqdm
 
+from nerfcli.errors import log
+
 FILE_NAME = "posing.json"
 _MAX_WARNINGS = 20
-log = logging.getLogger("nerfcli")
 
 
 @dataclass(frozen=True)

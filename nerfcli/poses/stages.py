@@ -1,14 +1,13 @@
 """The stages in their order, and what the user should know of their outcome."""
 
 import itertools
-import logging
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.poses.alignment import Alignment, Anchors, gps_anchors, reference_anchors
 from nerfcli.poses.frames import write_frames
 from nerfcli.poses.isolation import Problem, solve_apart
@@ -18,8 +17,6 @@ from nerfcli.poses.reference import read_reference
 from nerfcli.poses.report import PoseReport
 from nerfcli.poses.settings import LensModel, PoseSettings
 from nerfcli.poses.sources import Source
-
-log = logging.getLogger("nerfcli")
 
 _ADVICE = "Neighbouring views must be sharp, overlap by two thirds, and show texture, from a camera that moves."
 _WORTH_A_WARNING_BELOW = 0.9

@@ -3,7 +3,6 @@
 Nothing here depends on the capture's axes, origin or unit: a moved capture gets the same cameras in the field's space.
 """
 
-import logging
 import math
 from dataclasses import asdict, replace
 from typing import Any
@@ -15,7 +14,7 @@ from torch.nn.functional import normalize
 from nerfcli.config import SceneConfig, SceneKind
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.scene import layout
 from nerfcli.scene.frustums import corner_angles, is_panoramic
@@ -109,7 +108,7 @@ def _fit_object(capture: Capture, dataset: Dataset, scene: SceneConfig, upright:
         corners = hull().bounds(64)
         if corners is None:
             if dataset.transparent and not scene.kind:
-                logging.getLogger("nerfcli").warning(
+                log.warning(
                     "No place is inside the silhouettes of all the images, so the scene is not taken for an object. "
                     "Check the poses, and that the background is what is transparent."
                 )

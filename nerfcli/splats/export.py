@@ -1,6 +1,5 @@
 """From a run to splats in the capture's coordinates: what `export splat` and `export page` share."""
 
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from nerfcli.data.capture import Capture
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.evaluation.scoring import compare
 from nerfcli.evaluation.selection import find_capture, select_views
 from nerfcli.geometry.similarity import Similarity
@@ -28,8 +27,6 @@ from nerfcli.splats.part import Kept, region
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.splats.settings import SplatSettings
 from nerfcli.subject.placement import Placed
-
-log = logging.getLogger("nerfcli")
 
 SECONDS_BETWEEN_REPORTS = 0.25
 MAX_SCORED_VIEWS = 50

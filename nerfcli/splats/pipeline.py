@@ -1,6 +1,5 @@
 """A run whose pictures are drawn from splats, for whatever takes a `Pipeline` and asks it to render."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from nerfcli.errors import log
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Crop, Rays
 from nerfcli.pipeline import Pipeline
@@ -22,7 +22,6 @@ from nerfcli.splats.lenses import BORDER, Face, Size, faces_of, is_pinhole, resa
 
 NEAR = 0.01  # in the capture's units, as viewers have it, unless that would be much of the scene
 MAX_RESAMPLED = 1 << 22  # pixels at once
-log = logging.getLogger("nerfcli")
 
 TRIED_SPLATS = 4096
 DEPTH_TOLERANCE, COLOR_TOLERANCE = 0.05, 0.15  # a share of the distance, and of the range of colours

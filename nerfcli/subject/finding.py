@@ -1,12 +1,11 @@
 """Telling the subject from its surroundings, and from its floor: the plane that carries it, such as a table."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.pipeline import Pipeline
 from nerfcli.scene.fit import KIND_NAMES
 from nerfcli.subject.outline import Subject
@@ -15,7 +14,6 @@ from nerfcli.subject.region import Region
 from nerfcli.subject.settings import Corners
 from nerfcli.subject.voxels import Voxels, look
 
-log = logging.getLogger("nerfcli")
 COARSE_SIDE, FINE_SIDE = 96, 160  # pixels along each side of a view
 ROOM = 0.25  # of the subject's size: how far round it the second look reaches
 MIN_GAZE = 0.1  # the subject's share of what the middles of the pictures show

@@ -33,10 +33,10 @@ from nerfcli.training.housekeeping.diagnosis import diagnose
 from nerfcli.training.housekeeping.folder import RunFolder, default_folder
 from nerfcli.training.housekeeping.ranks import joined, launched
 from nerfcli.training.housekeeping.resuming import is_done, require_same_parts, resumed_config
-from nerfcli.training.housekeeping.writer import CheckpointWriter
 from nerfcli.training.objective import Loss, Objective
 from nerfcli.training.preparing import Job, Parts
 from nerfcli.training.trainer import Progress, Trainer
+from nerfcli.training.writer import CheckpointWriter
 
 log = logging.getLogger("nerfcli")
 Watcher = Callable[[Pipeline, Progress], None]

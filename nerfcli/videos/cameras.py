@@ -1,13 +1,13 @@
 """A run's cameras as a transforms.json, in the keys that nerfstudio and instant-ngp agree on."""
 
 import json
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nerfcli.errors import log
 from nerfcli.files import replacing, require_writable
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.distortion import Distortion
@@ -17,8 +17,6 @@ from nerfcli.pipeline import Catalog, Pipeline
 from nerfcli.signature import SIGNATURE
 from nerfcli.videos.paths.keyframe_file import square
 from nerfcli.videos.paths.path import GL_AXES
-
-log = logging.getLogger("nerfcli")
 
 _NERFSTUDIO_KEYS = ("applied_transform", "applied_scale", "orientation_override")
 

@@ -1,6 +1,5 @@
 """Rendering a camera path into a video. All that can be refused is refused before the first frame."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from scipy.spatial import KDTree
 from tqdm import tqdm
 
 from nerfcli import limits
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.evaluation.selection import spread
 from nerfcli.geometry.cameras import Cameras, nearest_views
 from nerfcli.pipeline import Pipeline
@@ -21,8 +20,6 @@ from nerfcli.videos.files import encodable_size, fitting_size, playable_fps, vid
 from nerfcli.videos.paths.choosing import GENERATED, default_path, generate, read_path, usual_picture
 from nerfcli.videos.paths.path import CameraPath, CropBox
 from nerfcli.videos.pictures import Look, Shown
-
-log = logging.getLogger("nerfcli")
 
 _FRAMES_FOR_THE_DEPTH_SCALE = 12
 _MAX_CAMERAS = 400

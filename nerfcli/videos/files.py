@@ -1,6 +1,5 @@
 """Frames into an MP4, a GIF or a folder. Nothing takes the output's name until every frame is there."""
 
-import logging
 import re
 import shlex
 import subprocess
@@ -15,11 +14,9 @@ import numpy as np
 from PIL import Image
 
 from nerfcli import limits
-from nerfcli.errors import NerfError, UserError
+from nerfcli.errors import NerfError, UserError, log
 from nerfcli.files import partial_folder, replacing, require_ours, require_replaceable, require_writable
 from nerfcli.signature import SIGNATURE, sign_png
-
-log = logging.getLogger("nerfcli")
 
 VideoFormat = Literal["mp4", "gif", "folder"]
 GIF_SIDE = 480

@@ -1,7 +1,6 @@
 """The way to one page and back: its controls' events, and the calls and reports of page.js."""
 
 import json
-import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 from queue import SimpleQueue
@@ -10,11 +9,10 @@ from typing import Any
 import viser
 from viser._messages import Message, RunJavascriptMessage
 
-from nerfcli.errors import NerfError, UserError
+from nerfcli.errors import NerfError, UserError, log
 from nerfcli.evaluation.selection import spread
 from nerfcli.viewer.text import matches
 
-log = logging.getLogger("nerfcli")
 Actions = Mapping[str, Callable[[], object]]  # by their buttons' labels
 MAX_LISTED = 1000  # more would slow the page
 

@@ -1,6 +1,5 @@
 """The camera path that is being made, and its files. All pages share it, so that closing one loses nothing."""
 
-import logging
 import re
 import tempfile
 import unicodedata
@@ -13,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from nerfcli.data.formats.json_text import read_keys
-from nerfcli.errors import NerfError, UserError
+from nerfcli.errors import NerfError, UserError, log
 from nerfcli.files import free_name, guarded, require_writable
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.videos.paths.keyframe_file import SECONDS_BETWEEN_KEYFRAMES, read_keyframes, write_keyframes
@@ -22,8 +21,6 @@ from nerfcli.videos.paths.values import frames_in
 from nerfcli.viewer.stage import Corners, Stage, box_between
 from nerfcli.viewer.text import natural_order, printable
 from nerfcli.viewer.viewpoint import Size, Viewpoint, field_of_view
-
-log = logging.getLogger("nerfcli")
 
 MAX_KEYFRAMES = 500
 MAX_UNDONE = 100

@@ -9,8 +9,8 @@ import torch
 
 import nerfcli
 from nerfcli.errors import NerfError
-from nerfcli.ops import backends, cards
-from nerfcli.ops.cuda import CudaBackend, driver
+from nerfcli.ops import backends, cards, driver
+from nerfcli.ops.cuda import CudaBackend
 from nerfcli.ops.staged import StagedBackend
 from nerfcli.training import plan
 

@@ -1,6 +1,5 @@
 """Bundler's .out file of version 0.3, with its list of pictures, and VisualSFM's NVM, which grew out of it."""
 
-import logging
 import re
 from array import array
 from collections.abc import Iterator, Sequence
@@ -25,11 +24,10 @@ from nerfcli.data.formats.listing import (
 from nerfcli.data.formats.optics import Optics
 from nerfcli.data.formats.pairing import searched
 from nerfcli.data.formats.plain_text import lines_of, numbers_in
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.distortion import Distortion
 
 MAX_COMPARED = 5000  # sightings
-log = logging.getLogger("nerfcli")
 
 MAX_TRIED = 30  # text files, in search of the list
 _PICTURE = re.compile(rf".*?({'|'.join(map(re.escape, PICTURES))})(?=\s|$)|\S+", re.IGNORECASE)

@@ -1,7 +1,6 @@
 """Finding the files that a pose file names, after they have been moved, converted or copied between systems."""
 
 import fnmatch
-import logging
 import os
 import posixpath
 import re
@@ -12,9 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 # Where an extension is left out and several fit, the earliest wins.
 PICTURES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tga", ".pnm", ".ppm", ".pgm", ".psd")

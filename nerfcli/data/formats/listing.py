@@ -1,6 +1,5 @@
 """What a pose file says, before it is held against the files on disk, and the ways from its poses to ours."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from numpy import ndarray as Array
 from nerfcli import limits
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.optics import Optics
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 
 FROM_OPENGL = (1, -1, -1, 1)
 """Multiplies the columns of a pose whose camera has y up and looks along -z."""
@@ -22,7 +21,6 @@ HALF_PIXEL = 0.5
 """Added to the principal point of ARKit and OpenCV, which put the first pixel's centre at 0."""
 MILLIMETRE = 0.001
 Y_UP, Z_UP = np.eye(3)[1:]
-log = logging.getLogger("nerfcli")
 
 Model = TypeVar("Model")
 

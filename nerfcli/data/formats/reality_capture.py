@@ -1,7 +1,6 @@
 """RealityCapture and RealityScan: the CSV of "Internal/External camera parameters", and XMP files."""
 
 import csv
-import logging
 import re
 from pathlib import Path
 
@@ -21,11 +20,9 @@ from nerfcli.data.formats.listing import (
 from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
 from nerfcli.data.formats.pairing import in_place, searched
 from nerfcli.data.formats.plain_text import read_xml, xml_keys
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.similarity import rotation
-
-log = logging.getLogger("nerfcli")
 
 FILM = 36  # millimetres, which stand for a picture's longer side
 MODELS = ("perspective", "brown3", "brown4", "brown3t2", "brown4t2")

@@ -1,6 +1,5 @@
 """transforms.json in the dialects of Blender, instant-ngp and nerfstudio. The keys decide, not the file's name."""
 
-import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +16,7 @@ from nerfcli.data.formats.optics import Optics
 from nerfcli.data.formats.ply import read_ply_points
 from nerfcli.data.formats.transforms_camera import has_pose, is_mitsuba, read_optics, read_pose
 from nerfcli.data.image_files import read_header
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 SPLITS = ("train", "val", "test")
 NERFSTUDIO_KEYS = ("camera_model", "applied_transform", "ply_file_path", "train_filenames", "colmap_im_id", "mask_path")

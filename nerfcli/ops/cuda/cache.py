@@ -1,12 +1,11 @@
 """Compiled programs on disk. Resolution, crop and batch size are arguments of kernels, so they are in no key."""
 
 import hashlib
-import logging
 from pathlib import Path
 
 import torch
 
-from nerfcli.errors import NerfError
+from nerfcli.errors import NerfError, log
 from nerfcli.files import replacing
 from nerfcli.ops.cuda import compiler
 from nerfcli.ops.cuda.compiler import Program, headers
@@ -49,4 +48,4 @@ def write(path: Path, image: bytes) -> None:
         with replacing(path) as partial:
             partial.write_bytes(hashlib.sha256(image).digest() + image)
     except (OSError, NerfError):
-        logging.getLogger("nerfcli").warning("Cannot write %s, so that kernel will be compiled again next time.", path)
+        log.warning("Cannot write %s, so that kernel will be compiled again next time.", path)

@@ -8,7 +8,7 @@ import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.files import shipped
-from nerfcli.ops.cuda import compiler, driver
+from nerfcli.ops import driver
 
 FOLDER = shipped("csrc")
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--generate-line-info")
@@ -101,7 +101,7 @@ def _install(major: int) -> str:
 
 
 def target(device: torch.device) -> str | None:
-    return compiler.target_for(driver.architecture(device), compiler.architectures())
+    return target_for(driver.architecture(device), architectures())
 
 
 @cache
@@ -111,7 +111,7 @@ def why_unavailable(device: torch.device) -> str | None:
         return "the kernels need an NVIDIA card, and this torch is built for another kind. Use the reference back end"
     torch_major = int(torch.version.cuda.partition(".")[0])
     try:
-        nvrtc_major, driver_major = compiler.version()[0], driver.version()[0]
+        nvrtc_major, driver_major = version()[0], driver.version()[0]
     except (ImportError, OSError, RuntimeError, NerfError) as error:
         return f"cuda.bindings cannot reach NVRTC or the driver ({str(error).strip():.120}). {_install(torch_major)}"
     if nvrtc_major > driver_major:
@@ -123,4 +123,4 @@ def why_unavailable(device: torch.device) -> str | None:
 
 
 def describe(device: torch.device) -> str:
-    return "{}, NVRTC {}.{}".format(target(device), *compiler.version())
+    return "{}, NVRTC {}.{}".format(target(device), *version())

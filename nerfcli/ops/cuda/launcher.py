@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nerfcli.ops.cuda.compiler import Program, headers
-from nerfcli.ops.cuda.driver import Context
+from nerfcli.ops.driver import Context
 
 THREADS_IN_A_BLOCK = 128  # few, so that a batch of a few thousand rays still spreads over the multiprocessors
 ALIGNMENT = 16  # the most bytes that a kernel reads at a time

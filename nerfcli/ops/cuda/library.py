@@ -1,17 +1,16 @@
 """The programs that this process has loaded. Only one that has agreed with its twin is kept, here or on disk."""
 
-import logging
 import threading
 from collections.abc import Callable
 
 import torch
 
-from nerfcli.errors import NerfError
+from nerfcli.errors import NerfError, log
 from nerfcli.ops.comparison import Agreement
 from nerfcli.ops.cuda import cache, compiler
 from nerfcli.ops.cuda.compiler import Program
-from nerfcli.ops.cuda.driver import Context
 from nerfcli.ops.cuda.launcher import Kernels
+from nerfcli.ops.driver import Context
 
 Comparison = Callable[[], list[Agreement]]
 
@@ -47,9 +46,7 @@ class Library:
 
     def _compile(self, program: Program, target: str) -> bytes:
         if not self.compiles:
-            logging.getLogger("nerfcli").info(
-                "Compiling and checking the CUDA kernels for %s. This happens once.", target
-            )
+            log.info("Compiling and checking the CUDA kernels for %s. This happens once.", target)
         self.compiles += 1
         return compiler.compile_program(program, target)
 

@@ -1,6 +1,5 @@
 """The pictures that splats are fitted to, as pinhole views of the field's space. All are of training frames."""
 
-import logging
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from tqdm import tqdm
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import DECODED_AT_ONCE, GIB, Dataset, default_budget, default_downscale, scaled_size
 from nerfcli.data.images import read_compact
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.evaluation.colors import to_bytes
 from nerfcli.evaluation.selection import spread
 from nerfcli.geometry.cameras import Cameras, nearest_views
@@ -24,8 +23,6 @@ from nerfcli.pipeline import Pipeline, Rendering
 from nerfcli.splats.kernels.structures import Pinhole, View
 from nerfcli.splats.lenses import Face, faces_of, is_pinhole, resampled
 from nerfcli.splats.pipeline import backdrop, plain_background
-
-log = logging.getLogger("nerfcli")
 
 MAX_PHOTOGRAPHS = 1000  # a fit has too few steps to make use of more
 MAX_BYTES = 2 * GIB

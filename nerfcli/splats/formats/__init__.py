@@ -1,20 +1,17 @@
 """Splat files. They carry notes where other readers do not look, such as the way back to the capture's coordinates."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.files import replacing
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.signature import SIGNATURE
 from nerfcli.splats.formats import ply, spz
 from nerfcli.splats.gaussians import Splats
-
-log = logging.getLogger("nerfcli")
 
 RECORD = "nerfcli to_capture"  # then the top three rows of a 4x4 matrix
 FORMATS = {".ply": ply, ".spz": spz}

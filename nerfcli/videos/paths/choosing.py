@@ -1,6 +1,5 @@
 """From `--path` to a camera path in the field's space."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from nerfcli.data.dataset import scaled_size
 from nerfcli.data.formats.json_text import Keys, read_keys
 from nerfcli.data.formats.transforms import assumed_extras
 from nerfcli.data.formats.transforms_camera import read_optics
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.cameras import Cameras, rolled
 from nerfcli.geometry.lenses import PANORAMAS
 from nerfcli.pipeline import Pipeline
@@ -20,8 +19,6 @@ from nerfcli.videos.paths import generated, nerfstudio, values
 from nerfcli.videos.paths.instant_ngp import read_instant_ngp
 from nerfcli.videos.paths.keyframe_file import read_keyframes
 from nerfcli.videos.paths.path import GL_AXES, CameraPath, pinholes
-
-log = logging.getLogger("nerfcli")
 
 GENERATED = ("orbit", "spiral", "tour")
 SUITED = {"object": "orbit", "unbounded": "orbit", "forward": "spiral", "room": "tour", "aerial": "tour"}

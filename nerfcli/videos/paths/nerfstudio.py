@@ -1,6 +1,5 @@
 """nerfstudio's camera_path.json. Its cameras are in the space into which that program turns and scales a capture."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +9,12 @@ from scipy.spatial.transform import Rotation
 
 from nerfcli.data.formats.json_text import Keys, read_keys
 from nerfcli.data.formats.transforms import split_files
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.lenses import WHOLE_SPHERE, Lens
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.videos.paths import values
 from nerfcli.videos.paths.path import FPS, GL_AXES, CameraPath, CropBox, pinholes
-
-log = logging.getLogger("nerfcli")
 
 TRANSFORMS_FILE = "dataparser_transforms.json"
 LENSES = {"perspective": Lens.PERSPECTIVE, "fisheye": Lens.FISHEYE, "equirectangular": Lens.EQUIRECTANGULAR}

@@ -18,9 +18,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from nerfcli.ops import backends, cuda
+from nerfcli.ops import backends, cuda, driver
 from nerfcli.ops.cuda import cache as disk_cache
-from nerfcli.ops.cuda import compiler, driver, launcher
+from nerfcli.ops.cuda import compiler, launcher
 from nerfcli.ops.cuda.library import LIBRARY
 
 HERE = Path(__file__).parent

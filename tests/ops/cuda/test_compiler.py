@@ -8,8 +8,8 @@ import torch
 
 from nerfcli.config.files import presets, read_config
 from nerfcli.errors import NerfError
-from nerfcli.ops import field_check
-from nerfcli.ops.cuda import compiler, driver, fused, launcher
+from nerfcli.ops import driver, field_check
+from nerfcli.ops.cuda import compiler, fused, launcher
 from nerfcli.ops.cuda.compiler import Program
 from nerfcli.ops.cuda.stages import encoder_program
 

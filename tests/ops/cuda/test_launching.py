@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from nerfcli.errors import NerfError
-from nerfcli.ops import cuda, examples, reference
-from nerfcli.ops.cuda import cache, compiler, driver, fused, launcher
+from nerfcli.ops import cuda, driver, examples, reference
+from nerfcli.ops.cuda import cache, compiler, fused, launcher
 from nerfcli.ops.cuda.compiler import Program
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.ops.cuda.stages import encoder_program
@@ -178,8 +178,8 @@ MISTAKES = {
     ),
     "distortion": (
         "compositing.cu",
-        "? grad_distortion[ray]",
-        "? -grad_distortion[ray]",
+        "grad_distortion}(ray)",
+        "nullptr}(ray)",
         lambda: cuda.CudaBackend.composite(*examples.to_composite(), 0.1),
     ),
     "overflow": (

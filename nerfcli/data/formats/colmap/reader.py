@@ -1,6 +1,5 @@
 """Choosing a COLMAP model, and pairing it with its pictures."""
 
-import logging
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +14,7 @@ from nerfcli.data.formats.colmap import binary, text
 from nerfcli.data.formats.colmap.records import ModelPoints, PosedImage, to_optics, to_poses
 from nerfcli.data.formats.finder import Finder, Folder, normalized
 from nerfcli.data.formats.listing import Listing, Points, Shot
-from nerfcli.errors import UserError
-
-log = logging.getLogger("nerfcli")
+from nerfcli.errors import UserError, log
 
 READERS: dict[str, ModuleType] = {".bin": binary, ".txt": text}
 PLACES: tuple[str, ...] = (".", "sparse", "colmap/sparse", "dense/sparse", "dense/0/sparse", "distorted/sparse")
