@@ -12,7 +12,7 @@ from .fields.grid_field import GridField as GridField
 from .geometry.cameras import Cameras as Cameras
 from .geometry.rays import Crop as Crop
 from .geometry.rays import Rays as Rays
-from .ops.protocols import Field as Field
+from .ops.structures import Field as Field
 from .pipeline import Pipeline as Pipeline
 from .rendering.renderer import VolumeRenderer as VolumeRenderer
 from .sampling.pixels import PixelSampler as PixelSampler

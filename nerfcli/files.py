@@ -64,6 +64,11 @@ def require_ours(path: Path) -> None:
         )
 
 
+def natural_order(name: str) -> list[str | int]:
+    """A key that puts r_2 before r_10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name.casefold()))]
+
+
 def free_name(path: Path) -> Path:
     """`path`, or the first of NAME-2, NAME-3 and so on that nothing has yet."""
     names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))

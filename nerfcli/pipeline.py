@@ -136,7 +136,7 @@ class Pipeline(nn.Module):
 
     def rebuild_occupancy(self) -> None:
         """Call this after changing the field's weights by hand."""
-        self.renderer.update_occupancy(self.field)
+        self.renderer.probe(self.field)
 
     def _in_cube(self, points: Tensor) -> Tensor:
         points = points.to(self.cameras.poses)

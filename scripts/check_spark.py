@@ -23,13 +23,13 @@ from playwright.sync_api import sync_playwright
 
 import nerfcli
 from nerfcli.evaluation.colors import to_bytes
-from nerfcli.evaluation.metrics import psnr
-from nerfcli.geometry.similarity import Similarity
+from nerfcli.evaluation.scoring import psnr
+from nerfcli.geometry.similarity import GL_AXES, Similarity
 from nerfcli.splats.formats import read_splats, write_splats
 from nerfcli.splats.formats.spz import OTHER_AXES
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.videos.paths.choosing import usual_picture
-from nerfcli.videos.paths.path import GL_AXES, pinholes
+from nerfcli.videos.paths.path import pinholes
 
 PACKAGES = "@sparkjsdev/spark@2.4.0", "three@0.188.0"
 MIN_PSNR = 30

@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_leaves
 
 import nerfcli
 from nerfcli.data.synthetic import write_scene
-from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.staged import Backend
 from nerfcli.ops.structures import BRICK
 
 GIB, LIMIT = 2**30, 3.0
@@ -69,14 +69,14 @@ def measure(data: Path, preset: str, run: Path) -> dict[str, Any]:
         # A corner of the support, for time's sake: the grids are whole, and the probes go a portion at a time.
         side = round(64 * tuning.points_at_once ** (1 / 3) / renderer.resolution) + BRICK
         renderer.occupancy.support.zero_()[:side, :side, :side] = True
-        renderer.update_occupancy(pipeline.field)
+        renderer.probe(pipeline.field)
         report.update(occupancy_gib=live.take_peak())
         raise FirstRoundDoneError
 
     with patch("torch.cuda.get_device_properties", return_value=CARD):
-        tuning = StagedBackend(torch.device("cuda", 0)).tuning
+        tuning = Backend(torch.device("cuda", 0)).tuning
     config = nerfcli.read_config(preset, HARDEST)
-    with patch.object(StagedBackend, "tuning", tuning), live, suppress(FirstRoundDoneError):
+    with patch.object(Backend, "tuning", tuning), live, suppress(FirstRoundDoneError):
         nerfcli.train(data, config, out=run, device="cpu", backend="reference", on_progress=after_round)
     return report
 

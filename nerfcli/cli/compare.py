@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import tyro
 from rich.cells import cell_len
 
-from nerfcli.cli.common import DeviceOptions, Result, choose_backend, harmless, import_field, log
+from nerfcli.cli.common import DeviceOptions, Result, choose_backend, harmless, import_field
 from nerfcli.cli.eval import ScoringOptions, describe_views
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 
 if TYPE_CHECKING:
     from nerfcli.fields.own import FieldMaker

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from nerfcli.cli.common import log
+from nerfcli.errors import log
 
 if TYPE_CHECKING:
     from nerfcli.training.trainer import Progress

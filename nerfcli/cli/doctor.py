@@ -86,11 +86,10 @@ def _gpus(count: int) -> list[dict[str, Any]]:
 
 def _comparison(choice: "Choice") -> dict[str, Any]:
     from nerfcli.ops import comparison, field_check
-    from nerfcli.ops.protocols import fusing
 
     try:
         results = comparison.everything(choice.ops, choice.device, FieldConfig().level_dim)
-        results += field_check.check_usual_fields(choice.ops, choice.device) if fusing(choice.ops) else []
+        results += field_check.check_usual_fields(choice.ops, choice.device) if choice.ops.fuses else []
     except (NerfError, RuntimeError) as error:
         return {"checks": [], "failure": str(error), "ok": False}
     checks = [result._asdict() | {"ok": result.agrees} for result in results]

@@ -13,13 +13,12 @@ from nerfcli.cli.common import (
     Result,
     RunOptions,
     SplatOption,
-    log,
     open_run,
     parse_resolution,
     settings_from,
 )
 from nerfcli.cli.display import duration, progress_display, time_left
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.files import free_name, require_writable
 from nerfcli.meshes.settings import MeshSettings, PointsSettings
 from nerfcli.splats.settings import SplatSettings

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import tyro
 
-from nerfcli.cli.common import JsonOption, Result, log, parse_options
+from nerfcli.cli.common import JsonOption, Result, parse_options
 from nerfcli.cli.settings import take_settings
 from nerfcli.config import Config, DataConfig
 from nerfcli.config.changes import changed
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.files import require_writable
 
 

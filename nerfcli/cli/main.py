@@ -17,8 +17,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
-from nerfcli.cli.common import Result, harmless, log, parse_options
-from nerfcli.errors import NerfError, UserError
+from nerfcli.cli.common import Result, harmless, parse_options
+from nerfcli.errors import NerfError, UserError, log
 from nerfcli.files import guarded
 
 if TYPE_CHECKING:

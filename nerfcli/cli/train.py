@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from nerfcli.cli.common import FieldOptions, JsonOption, Result, log, parse_options, shell_line
+from nerfcli.cli.common import FieldOptions, JsonOption, Result, parse_options, shell_line
 from nerfcli.cli.display import duration, figures, progress_display, rate
 from nerfcli.cli.settings import take_settings
 from nerfcli.cli.view import ServerOptions, training_viewer
 from nerfcli.config import Config
 from nerfcli.config.changes import Changes, flag_of, merged
 from nerfcli.config.files import changes_in
+from nerfcli.errors import log
 from nerfcli.files import require_replaceable
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from nerfcli.cli.common import Result, RunOptions, SplatOption, log, open_run, shell_line
+from nerfcli.cli.common import Result, RunOptions, SplatOption, open_run, shell_line
+from nerfcli.errors import log
 
 if TYPE_CHECKING:
     from nerfcli.viewer.server import Server

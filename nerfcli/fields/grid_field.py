@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from nerfcli.config import FieldConfig
 from nerfcli.fields.grid_encoder import GridEncoder
-from nerfcli.ops.protocols import Field
 from nerfcli.ops.reference import spherical_harmonics
-from nerfcli.ops.structures import FieldWeights
+from nerfcli.ops.structures import Field, FieldWeights
 
 # csrc/core/shading.h has the same constants.
 GEOMETRY = 16  # outputs of the density MLP; the first is the density's logarithm

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion, Terms, Warp, fold_radii
 from nerfcli.geometry.lenses import Lens, to_direction, to_plane
+from nerfcli.geometry.similarity import Similarity
 
 Triple = tuple[Tensor, Tensor, Tensor]
 SURVEYED_AT_ONCE = 2048  # cameras
@@ -116,6 +117,10 @@ class Cameras(nn.Module):
         """Some of the cameras. A lone index gives cameras of length 1."""
         chosen = torch.arange(len(self), device=self.poses.device)[index].reshape(-1)
         return self._posed(chosen, self.poses[chosen])
+
+    def moved(self, similarity: Similarity) -> "Cameras":
+        """Of float64 cameras in host memory."""
+        return self.with_poses(torch.from_numpy(similarity.pose(self.poses.numpy())))
 
     def with_poses(self, poses: Tensor) -> "Cameras":
         """The same lenses in other places. A lone camera is repeated for each pose."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+Size = tuple[int, int]
+
 
 class Crop(NamedTuple):
     """A rectangle of pixels, from its top-left corner."""

@@ -5,6 +5,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+GL_AXES = (1, -1, -1, 1)  # a pose times this changes between OpenGL's camera axes and OpenCV's
+
 
 def rotation(degrees: ArrayLike) -> np.ndarray:
     """The matrix that turns about the axis `degrees`, by its length."""

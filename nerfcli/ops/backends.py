@@ -9,8 +9,7 @@ import torch
 from nerfcli.errors import UserError, log
 from nerfcli.ops import cards
 from nerfcli.ops.cpu import CpuBackend
-from nerfcli.ops.protocols import Backend
-from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.staged import Backend
 
 BACKENDS = ("auto", "native", "reference")
 NATIVE_DEVICES = ("cpu", "cuda")
@@ -55,7 +54,7 @@ def backend_for(like: torch.Tensor, name: str) -> Backend:
     reason = name == "reference" or _why_unavailable(like.device, like.dtype)
     if reason and name == "native":
         raise UserError(f"The native back end cannot run: {reason}.")
-    return StagedBackend(like.device) if reason else _native(like.device)
+    return Backend(like.device) if reason else _native(like.device)
 
 
 def _asked_card(name: str) -> torch.device:

@@ -1,16 +1,34 @@
-"""NVIDIA cards: whether torch can compute on one, and what suits it. Nothing here is timed, so runs repeat."""
+"""What suits a device, and whether torch can compute on an NVIDIA card. Nothing here is timed, so runs repeat."""
 
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 
 from nerfcli.errors import NerfError
 from nerfcli.ops import driver
-from nerfcli.ops.protocols import Tuning
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What suits a device. The defaults are a large GPU's, which `fitted` fits to the card at hand."""
+
+    samples_per_second: float = 2e7  # a guess that sizes the model; measuring would make runs depend on the clock
+    min_batch: int = 1 << 16
+    max_batch: int = 1 << 18
+    samples_in_a_part: int = 1 << 30  # a larger batch goes through the field in parts, which bounds memory
+    steps_in_a_round: int = 32  # they share the cost of drawing pixels and of learning from the errors
+    samples_in_a_round: int = 1 << 30  # few enough to keep Ctrl-C prompt
+    samples_in_a_slow_round: int = 1 << 30  # the same for a user's field, whose cost is unknown
+    points_at_once: int = 1 << 21
+    steps_at_once: int = 1 << 26  # along all the rays that the stages render together
+    half: bool = False  # whether a GridField runs under fp16 autocast
+    bfloat16: bool = False  # whether the fused kernel rounds the operands of the MLPs' products
+    fused_parts: int = 1  # how many parts the fused op takes as one, since it keeps less of each sample
+
 
 OTHER_TORCH = "see pytorch.org/get-started"
 # For each multiprocessor. Both are guesses: the first is about half of what instant-ngp is reported to reach.

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from nerfcli.ops import examples, reference
 from nerfcli.ops.examples import moved
-from nerfcli.ops.protocols import Backend
-from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.staged import Backend
 from nerfcli.ops.structures import AdamSlot, Marching, Scaling
 
 Op = Callable[..., Any]
@@ -143,7 +142,7 @@ def optimize(op: Op, device: torch.device) -> Agreement:
 
     with plain_torch(device):
         host = torch.device("cpu")
-        pairs = zip(outputs(op, device), outputs(StagedBackend(host).optimize, host), strict=True)
+        pairs = zip(outputs(op, device), outputs(Backend(host).optimize, host), strict=True)
         return Agreement("optimize", max(_difference(*pair) for pair in pairs))
 
 

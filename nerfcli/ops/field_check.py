@@ -14,8 +14,7 @@ from nerfcli.ops import examples, reference
 from nerfcli.ops.comparison import Agreement, Op, plain_torch
 from nerfcli.ops.examples import uniform
 from nerfcli.ops.grid_layout import lay_out
-from nerfcli.ops.protocols import FusingBackend
-from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.staged import Backend
 from nerfcli.ops.structures import Composite, FieldWeights, Lesson, Marching, Poses
 
 TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-3
@@ -23,7 +22,7 @@ MARCHING = Marching(1 / 32, contracted=True, stop_transmittance=2e-3, shaded_sam
 DISTORTION_WEIGHT, THRESHOLD = 0.1, 0.085  # about half of the corners pass it
 # The features on a level and the MLPs' widths that the plan chooses, for long budgets and for short ones.
 USUAL_FIELDS = [(4, (32, 64, 16), (32, 64, 64, 16)), (4, (32, 64, 16), (32, 64, 16))]
-PLAIN = StagedBackend(torch.device("cpu"))
+PLAIN = Backend(torch.device("cpu"))
 
 
 class Ops(NamedTuple):
@@ -160,7 +159,7 @@ def check(
     )
 
 
-def check_usual_fields(backend: FusingBackend, device: torch.device) -> list[Agreement]:
+def check_usual_fields(backend: Backend, device: torch.device) -> list[Agreement]:
     field = nn.Module()  # it is never called, since the weights are given
     trace, dense_corners = partial(backend.trace, field), partial(backend.dense_corners, field)
     ops = Ops(trace, backend.backpropagate, dense_corners, backend.tuning.bfloat16)

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from nerfcli.errors import UserError
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cards, reference
-from nerfcli.ops.protocols import Field, Tuning
+from nerfcli.ops.cards import Tuning
 from nerfcli.ops.reference import points_at, unscale_
 from nerfcli.ops.structures import (
     BRICK,
@@ -20,7 +20,9 @@ from nerfcli.ops.structures import (
     AdamStep,
     Bricks,
     Composite,
+    Field,
     FieldWeights,
+    Lesson,
     Marching,
     Samples,
     Scaling,
@@ -57,7 +59,9 @@ def _shaded(field: Field, points: Tensor, directions: Tensor, usual_count: int) 
     return density.reshape(-1), color
 
 
-class StagedBackend:
+class Backend:
+    """`weights` are those of `field`, if a fused kernel may take its place."""
+
     name, fuses = "reference", False
     encode, march = staticmethod(reference.encode), staticmethod(reference.march)
     resample, composite = staticmethod(reference.resample), staticmethod(reference.composite)
@@ -84,6 +88,15 @@ class StagedBackend:
     def half_copy(self, table: Tensor) -> Tensor | None:
         """An fp16 copy of a table, if the fused ops would rather read that."""
         return None
+
+    def backpropagate(
+        self, weights: FieldWeights, bricks: Bricks, marching: Marching, lesson: Lesson
+    ) -> tuple[Composite, Tensor]:
+        """Trace, take the loss and add to each parameter's `grad`, with no graph. Also gives the pixels' errors [R, 3].
+
+        Only a back end that `fuses` has it. Its twin is the plain step of training/step.py.
+        """
+        raise NotImplementedError
 
     def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
         """Adam's step for every parameter, which clears the gradients."""

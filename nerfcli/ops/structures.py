@@ -1,7 +1,7 @@
 """What the ops take and return. Lengths are in the field's space unless they are said to be in the cube."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -11,6 +11,13 @@ from nerfcli.ops.grid_layout import GridLayout
 BRICK = 4  # cells along a side of a brick, whose 64 cells are the bits of one integer
 SUPPORT_SIDE = 64
 MAX_GAP = 12
+
+
+class Field(Protocol):
+    """An nn.Module. If it also has `density(points)`, that is called wherever no colour is needed."""
+
+    def __call__(self, points: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """Density [S] and colour [S, 3] at points [S, 3] of the cube [-1, 1], seen along unit directions [S, 3]."""
 
 
 class Bricks(NamedTuple):

@@ -16,13 +16,14 @@ from PIL import Image
 
 from nerfcli.evaluation.colors import to_bytes
 from nerfcli.files import replacing
+from nerfcli.geometry.similarity import GL_AXES
 from nerfcli.page.packing import packed_scene
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.videos.paths.choosing import training_poses, usual_picture
 from nerfcli.videos.paths.generated import focus, unit, usual_pose
-from nerfcli.videos.paths.path import GL_AXES, pinholes
+from nerfcli.videos.paths.path import pinholes
 
 STRAYS = 0.005  # the share of splats that may lie outside the picture of an object
 STILL_SIDE = 800  # the longer one

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nerfcli import limits
 from nerfcli.errors import UserError
+from nerfcli.files import natural_order
 from nerfcli.poses import report
 from nerfcli.poses.settings import MIN_IMAGES
 
@@ -81,7 +82,7 @@ def find_source(path: Path) -> Source:
     if len(photographs) > limits.POSED_IMAGES:
         raise UserError(f"{folder} has {len(photographs):,} photographs, past the limit of {limits.POSED_IMAGES:,}.")
     if len(photographs) >= MIN_IMAGES:
-        photographs.sort(key=lambda file: _natural_order(file.relative_to(folder)))
+        photographs.sort(key=lambda file: (natural_order(file.as_posix()), file))  # as they were taken
         return Source(folder, photographs, tuple(sorted(side_files)))
     if len(videos) == 1:
         return Source(folder, videos)
@@ -118,9 +119,3 @@ def _files_under(top: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if not name.startswith("."))
         if entries > limits.FRAMES:
             raise UserError(f"{top} holds over {limits.FRAMES:,} files. Name the folder of a single capture.")
-
-
-def _natural_order(name: Path) -> tuple[list[str | int], str]:
-    """Puts IMG_9 before IMG_10, so that neighbours in the list were taken one after the other."""
-    parts = re.split(r"([0-9]+)", name.as_posix().casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name.as_posix()

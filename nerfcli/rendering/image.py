@@ -9,9 +9,8 @@ from torch import Tensor
 from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.geometry.cameras import Cameras
-from nerfcli.geometry.rays import Crop
+from nerfcli.geometry.rays import Crop, Size
 
-Size = tuple[int, int]
 Resolution = tuple[int, int | None]  # without a height, the aspect ratio is kept
 MAX_SUBPIXELS = 8
 RAYS_IN_A_TILE = 1 << 17

@@ -12,9 +12,9 @@ from nerfcli.fields.grid_field import GridField, fusable_weights
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
 from nerfcli.ops.backends import backend_for, half_precision
-from nerfcli.ops.protocols import Backend, Field
 from nerfcli.ops.regenerable import drop_on_load
-from nerfcli.ops.structures import BRICK, SUPPORT_SIDE, Bricks, Composite, Marching
+from nerfcli.ops.staged import Backend
+from nerfcli.ops.structures import BRICK, SUPPORT_SIDE, Bricks, Composite, Field, Marching
 
 
 class Occupancy(nn.Module):
@@ -84,13 +84,9 @@ class VolumeRenderer(nn.Module):
     def ops(self) -> Backend:
         return backend_for(self.threshold, self.backend)
 
-    def update_occupancy(self, field: Field, resolution: int | None = None, everywhere: bool = True) -> int:
-        """Find where the field is dense; by default, a function of the weights alone. Returns the probes made."""
-        return int(self.probe(field, resolution, everywhere))
-
     @torch.no_grad()
-    def probe(self, field: Field, resolution: int | None, everywhere: bool) -> Tensor:
-        """`update_occupancy`, without waiting for the device: the count stays there."""
+    def probe(self, field: Field, resolution: int | None = None, everywhere: bool = True) -> Tensor:
+        """Find where the field is dense, by default from its weights alone. The count of probes stays on the device."""
         corners = partial(self.ops.dense_corners, field, fusable_weights(field), self.threshold, self.marching.step)
         return self.occupancy.update(self.ops, corners, resolution or self.resolution, everywhere)
 

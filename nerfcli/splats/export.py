@@ -20,8 +20,7 @@ from nerfcli.splats.fitting.growth import Keeps
 from nerfcli.splats.fitting.loop import Fit
 from nerfcli.splats.fitting.plan import plan_fit
 from nerfcli.splats.fitting.seeding import seed
-from nerfcli.splats.fitting.trust import with_trust
-from nerfcli.splats.fitting.views import photograph_views, rendered_views, views_between
+from nerfcli.splats.fitting.views import photograph_views, rendered_views, views_between, with_trust
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.part import Kept, region
 from nerfcli.splats.pipeline import SplatPipeline

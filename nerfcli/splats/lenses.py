@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.rays import Size
 from nerfcli.splats.kernels.structures import Pinhole
-
-Size = tuple[int, int]
 
 SIDE_RAYS = 65  # along a side of the picture
 WIDEST_SLOPE = 1.6  # about 58 degrees from the axis; past it, a cube's faces take fewer pixels than one pinhole

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nerfcli.errors import log
 from nerfcli.geometry.cameras import Cameras
-from nerfcli.geometry.rays import Crop, Rays
+from nerfcli.geometry.rays import Crop, Rays, Size
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering import image
 from nerfcli.rendering.image import Picture
@@ -18,7 +18,7 @@ from nerfcli.splats.formats.spz import OTHER_AXES
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.kernels import kernels_for
 from nerfcli.splats.kernels.structures import CONSTANT_HARMONIC, Color, Pinhole, as_table, axes_of
-from nerfcli.splats.lenses import BORDER, Face, Size, faces_of, is_pinhole, resampled
+from nerfcli.splats.lenses import BORDER, Face, faces_of, is_pinhole, resampled
 
 NEAR = 0.01  # in the capture's units, as viewers have it, unless that would be much of the scene
 MAX_RESAMPLED = 1 << 22  # pixels at once
@@ -50,15 +50,10 @@ class SplatPipeline(Pipeline):
 
     def __init__(self, pipeline: Pipeline, splats: Splats) -> None:
         vars(self).update(vars(pipeline))
-        self._splats = splats.moved(self.frame.to_capture.inverse())
-        self._table, self._kernels = as_table(self._splats), kernels_for(self.renderer.backend)
+        self.splats = splats.moved(self.frame.to_capture.inverse())  # in the field's space
+        self._table, self._kernels = as_table(self.splats), kernels_for(self.renderer.backend)
         self._behind = plain_background(pipeline)
         self.background = sorted(self._behind)[1]  # the nearest grey
-
-    @property
-    def splats(self) -> Splats:
-        """In the field's space."""
-        return self._splats
 
     def render(
         self,
@@ -75,8 +70,8 @@ class SplatPipeline(Pipeline):
         asked = (resolution, None) if isinstance(resolution, int) else resolution or view.size(0)
         size = image.picture_size(view.size(0), asked, crop, dashes="The ")
         window, eye = Crop(*(crop or (0, 0, *size))), view.poses[0, :, 3]
-        splats = _clipped(self._splats, eye, clip) if clip else self._splats
-        picture = self._draw(self._table if splats is self._splats else as_table(splats), view, size, window)
+        splats = _clipped(self.splats, eye, clip) if clip else self.splats
+        picture = self._draw(self._table if splats is self.splats else as_table(splats), view, size, window)
         picture.depth *= self.frame.scale
         if normals:
             drawn = self._draw(as_table(_painted_with_normals(splats, eye)), view, size, window)

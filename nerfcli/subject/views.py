@@ -94,8 +94,7 @@ def _window(cameras: Cameras, camera: int, region: Region, distance: float) -> W
 
 def training_windows(pipeline: Pipeline, region: Region) -> Iterator[Window]:
     """The training cameras' windows on a region, in an order of which every beginning is well spread."""
-    cameras = pipeline.cameras
-    trained = [index for index, split in enumerate(pipeline.catalog.splits) if split == "train"]
+    cameras, trained = pipeline.cameras, pipeline.catalog.indices("train")
     return filter(None, (_window(cameras, trained[k], region, 0) for k in _spread(cameras.poses[trained])))
 
 

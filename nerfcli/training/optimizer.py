@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nerfcli.errors import UserError
 from nerfcli.ops.grid_layout import table_zeros_like
-from nerfcli.ops.protocols import Backend
+from nerfcli.ops.staged import Backend
 from nerfcli.ops.structures import AdamSlot, AdamStep, Scaling
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.96

@@ -10,7 +10,7 @@ from nerfcli.data.dataset import Dataset
 from nerfcli.fields.grid_field import GridField
 from nerfcli.fields.own import OwnField
 from nerfcli.geometry.frame import SceneFrame
-from nerfcli.ops.protocols import Tuning
+from nerfcli.ops.cards import Tuning
 from nerfcli.scene.matching import Matches
 from nerfcli.scene.sky import shows_sky
 from nerfcli.scene.surface import room_around

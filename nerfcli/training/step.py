@@ -12,7 +12,6 @@ from nerfcli.errors import UserError
 from nerfcli.fields.grid_encoder import GridEncoder
 from nerfcli.fields.grid_field import fusable_weights, is_plain
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops.protocols import fusing
 from nerfcli.ops.structures import Composite, Lesson, Marching, Poses
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering.renderer import VolumeRenderer
@@ -109,7 +108,7 @@ class Stepper:
     def fused(self, batch: Batch, opacity_weight: Tensor | None, setting: Setting, logged: bool) -> Outcome:
         """A shortcut for `plain`, in one op. The terms' values are found only if they are `logged`."""
         train, corrections, weights = self.pipeline.config.train, self.corrections, fusable_weights(self.pipeline.field)
-        assert weights and fusing(self.ops)
+        assert weights and self.ops.fuses
         lesson = Lesson(
             *(batch.rays, batch.jitter, objective.fused_terms(batch, opacity_weight, train, self.number)),
             camera=batch.pixels.camera,

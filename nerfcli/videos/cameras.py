@@ -12,11 +12,10 @@ from nerfcli.files import replacing, require_writable
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import Lens
-from nerfcli.geometry.similarity import Similarity
+from nerfcli.geometry.similarity import GL_AXES, Similarity
 from nerfcli.pipeline import Catalog, Pipeline
 from nerfcli.signature import SIGNATURE
-from nerfcli.videos.paths.keyframe_file import square
-from nerfcli.videos.paths.path import GL_AXES
+from nerfcli.videos.paths.files import square
 
 _NERFSTUDIO_KEYS = ("applied_transform", "applied_scale", "orientation_override")
 

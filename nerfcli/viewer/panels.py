@@ -8,12 +8,13 @@ import numpy as np
 
 from nerfcli.errors import UserError
 from nerfcli.evaluation.selection import spread
+from nerfcli.files import natural_order
 from nerfcli.pipeline import Catalog
 from nerfcli.viewer.drawing import Lines, Outlines
 from nerfcli.viewer.link import Link, Menu
 from nerfcli.viewer.sketch import Draft
 from nerfcli.viewer.stage import DECIMALS, Corners, Stage, box_between
-from nerfcli.viewer.text import Note, natural_order, printable, typed_number
+from nerfcli.viewer.text import Note, printable, typed_number
 from nerfcli.viewer.viewpoint import Navigator
 
 MAX_DRAWN = 300  # more would hide the scene

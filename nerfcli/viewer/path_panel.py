@@ -13,13 +13,14 @@ import viser
 
 from nerfcli import limits
 from nerfcli.errors import NerfError, UserError
+from nerfcli.geometry.rays import Size
 from nerfcli.viewer.drawing import Lines, Outlines
 from nerfcli.viewer.link import Actions, Link, Menu
 from nerfcli.viewer.panels import CropPanel
 from nerfcli.viewer.sketch import Draft, Sketch, viewpoint_of
 from nerfcli.viewer.stage import Corners, Stage
 from nerfcli.viewer.text import Note, printable
-from nerfcli.viewer.viewpoint import Navigator, Size
+from nerfcli.viewer.viewpoint import Navigator
 
 PACES = 0.1, 60.0  # the least and the most seconds between keyframes
 _COLOR = (30, 170, 90)

@@ -13,7 +13,7 @@ from torch import Tensor
 from viser._messages import RunJavascriptMessage
 
 from nerfcli.geometry.cameras import Cameras
-from nerfcli.geometry.rays import Crop
+from nerfcli.geometry.rays import Crop, Size
 from nerfcli.page.export import renderer_script
 from nerfcli.page.packing import packed_scene
 from nerfcli.pipeline import Pipeline
@@ -21,7 +21,7 @@ from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.videos.pictures import Look
 from nerfcli.viewer.link import Link
 from nerfcli.viewer.stage import Corners, Stage
-from nerfcli.viewer.viewpoint import Sight, Size, shrunk
+from nerfcli.viewer.viewpoint import Sight, shrunk
 
 SLICE_SECONDS = 0.07  # a moving picture takes this long, and so does each band of a sharp one
 REST_SECONDS = 0.15  # a view that has not changed for this long is at rest

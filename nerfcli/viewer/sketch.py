@@ -13,14 +13,14 @@ import numpy as np
 
 from nerfcli.data.formats.json_text import read_keys
 from nerfcli.errors import NerfError, UserError, log
-from nerfcli.files import free_name, guarded, require_writable
+from nerfcli.files import free_name, guarded, natural_order, require_writable
 from nerfcli.geometry.cameras import Cameras
-from nerfcli.videos.paths.keyframe_file import SECONDS_BETWEEN_KEYFRAMES, read_keyframes, write_keyframes
+from nerfcli.geometry.rays import Size
+from nerfcli.videos.paths.files import SECONDS_BETWEEN_KEYFRAMES, frames_in, read_keyframes, write_keyframes
 from nerfcli.videos.paths.path import FPS, CameraPath, pinholes
-from nerfcli.videos.paths.values import frames_in
 from nerfcli.viewer.stage import Corners, Stage, box_between
-from nerfcli.viewer.text import natural_order, printable
-from nerfcli.viewer.viewpoint import Size, Viewpoint, field_of_view
+from nerfcli.viewer.text import printable
+from nerfcli.viewer.viewpoint import Viewpoint, field_of_view
 
 MAX_KEYFRAMES = 500
 MAX_UNDONE = 100

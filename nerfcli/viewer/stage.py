@@ -6,7 +6,6 @@ import torch
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.lenses import PANORAMAS
 from nerfcli.geometry.rays import Crop
-from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Pipeline
 from nerfcli.subject.finding import NoSubjectError, find_subject
 from nerfcli.videos.paths.choosing import training_poses, usual_picture
@@ -34,7 +33,7 @@ class Stage:
         self.pipeline, self.weights_change = pipeline, weights_change
         self._to_field = pipeline.frame.upright_to_field
         self.to_capture = self._to_field.then(pipeline.frame.to_capture)
-        self.cameras = _moved(pipeline.cameras[:].to("cpu", torch.float64), self._to_field.inverse())
+        self.cameras = pipeline.cameras[:].to("cpu", torch.float64).moved(self._to_field.inverse())
         trained = self._to_field.inverse().pose(training_poses(pipeline))
         self.pivot, self._usual_pose = focus(trained), usual_pose(trained)
         self.camera_distance = max(float(np.median(np.linalg.norm(trained[:, :, 3], axis=1))), 1.0)
@@ -79,7 +78,7 @@ class Stage:
         return Look(show, box_between(crop).moved(self._to_field) if crop else None, antialias=False)
 
     def in_field(self, sight: Sight) -> Cameras:
-        return _moved(sight.camera, self._to_field)
+        return sight.camera.moved(self._to_field)
 
     def surface_under(self, sight: Sight, look: Look, place: tuple[float, float]) -> np.ndarray | None:
         """The point that the picture shows at a place, which runs from 0 to 1 across it."""
@@ -87,7 +86,3 @@ class Stage:
         depth = float(look.paint(self.pipeline, self.in_field(sight), (_CLICK_SIDE, _CLICK_SIDE), Crop(x, y, 1, 1))[1])
         origin, direction = sight.camera.rays(0, (torch.tensor([x, y]) + 0.5) / _CLICK_SIDE)
         return (origin + direction * depth / self.pipeline.frame.scale).numpy() if depth > 0 else None
-
-
-def _moved(cameras: Cameras, similarity: Similarity) -> Cameras:
-    return cameras.with_poses(torch.from_numpy(similarity.pose(cameras.poses.numpy())))

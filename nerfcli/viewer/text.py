@@ -15,11 +15,6 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter in JOINERS else "?" for letter in text)
 
 
-def natural_order(name: str) -> list[str | int]:
-    """A key that puts r_2 before r_10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", name.casefold()))]
-
-
 def matches(typed: str, names: list[str]) -> list[int]:
     """Which names hold `typed`. First come those that it is all of, or the last part of, or a whole number in."""
     typed = typed.strip().casefold()

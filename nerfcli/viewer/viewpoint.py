@@ -13,11 +13,11 @@ from scipy.spatial.transform import Rotation
 from viser import _messages as messages
 
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.rays import Size
 from nerfcli.videos.paths.path import pinholes
 from nerfcli.viewer.link import Link
 
 LONGEST_SIDE = 1920
-Size = tuple[int, int]
 Framing = Callable[[float], "Viewpoint"]  # from the window's width over its height
 
 

@@ -5,8 +5,8 @@ import pytest
 import nerfcli
 from nerfcli.config import DataConfig
 from nerfcli.config.files import read_config, to_yaml
+from nerfcli.data.assembly import frames_to_skip
 from nerfcli.data.reading import read_capture
-from nerfcli.data.splitting import frames_to_skip
 from nerfcli.errors import UserError
 from tests.data.formats.captures import assert_paired, json_capture, save_colmap, save_pictures
 

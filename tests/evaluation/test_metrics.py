@@ -4,7 +4,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from nerfcli.evaluation.metrics import PERFECT_PSNR, psnr, ssim
+from nerfcli.evaluation.scoring import PERFECT_PSNR, psnr, ssim
 
 
 def pair(height, width):

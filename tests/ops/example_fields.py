@@ -10,13 +10,13 @@ from nerfcli.config import FieldConfig
 from nerfcli.fields.grid_field import MLP, GridField
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import examples, field_check
-from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.staged import Backend
 from nerfcli.ops.structures import Bricks, Composite, Marching
 
 TOLERANCE = 2e-3
 SMALL = FieldConfig(finest_resolution=64, base_resolution=4, log2_hashmap_size=10)
 EVERYTHING_ON = Marching(1 / 48, contracted=True, stop_transmittance=2e-3, shaded_samples=8, damping_distance=3.0)
-PLAIN = StagedBackend(torch.device("cpu"))
+PLAIN = Backend(torch.device("cpu"))
 
 
 class _RoundedMLP(MLP):

@@ -11,7 +11,7 @@ import nerfcli
 from nerfcli.errors import NerfError
 from nerfcli.ops import backends, cards, driver
 from nerfcli.ops.cuda import CudaBackend
-from nerfcli.ops.staged import StagedBackend
+from nerfcli.ops.staged import Backend
 from nerfcli.training import plan
 
 CARD = torch.device("cuda", 0)
@@ -96,7 +96,7 @@ def test_the_model_and_the_batch_grow_with_the_processors_and_the_batch_is_bound
     assert small.train.batch_samples < large.train.batch_samples
     cramped = planned(monkeypatch, processors=132, gib=3.8)
     assert cramped.train.batch_samples == 1 << 17 < large.train.batch_samples
-    assert planned(monkeypatch, StagedBackend, processors=132).field.finest_resolution < large.field.finest_resolution
+    assert planned(monkeypatch, Backend, processors=132).field.finest_resolution < large.field.finest_resolution
 
 
 def test_ranks_with_different_cards_agree_on_the_length_of_a_round(monkeypatch):

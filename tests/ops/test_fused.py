@@ -188,7 +188,7 @@ def test_occupancy_equals_the_stages(tolerance):
         renderer = VolumeRenderer(
             RenderConfig(steps=96, occupancy_resolution=64, occupancy_threshold=0.5), backend=backend
         )
-        renderer.update_occupancy(twin_of(field) if backend == "reference" else field)
+        renderer.probe(twin_of(field) if backend == "reference" else field)
         cells.append((renderer.occupancy.bits[..., None] >> torch.arange(64)) & 1)
     assert 0.02 < cells[1].float().mean() < 0.98
     assert (cells[0] != cells[1]).float().mean() < tolerance / 10

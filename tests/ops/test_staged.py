@@ -5,11 +5,11 @@ from dataclasses import replace
 import torch
 
 from nerfcli.ops import examples
-from nerfcli.ops.staged import CPU_THREAD, StagedBackend
+from nerfcli.ops.staged import CPU_THREAD, Backend
 from tests.ops.example_fields import EVERYTHING_ON, example_field, example_rays, twin_of, values_and_gradients
 
 
-class Cramped(StagedBackend):
+class Cramped(Backend):
     tuning = replace(CPU_THREAD, samples_in_a_part=200, steps_at_once=96 * 150)
 
     def march(self, rays, *rest):
@@ -28,7 +28,7 @@ def traced(backend):
 
 
 def test_many_rays_go_in_portions_that_keep_little_and_change_nothing():
-    (whole, counts, kept), (in_portions, own_counts, own_kept) = traced(StagedBackend), traced(Cramped)
+    (whole, counts, kept), (in_portions, own_counts, own_kept) = traced(Backend), traced(Cramped)
     assert len(whole[0]) > 2 * 150 and own_counts == counts and own_kept < kept / 5
     for found, expected in zip(in_portions, whole, strict=True):
         assert (found - expected).norm() <= 1e-5 * expected.norm()

@@ -14,11 +14,11 @@ from PIL import Image
 
 import nerfcli
 from nerfcli import limits
-from nerfcli.geometry.similarity import Similarity
+from nerfcli.geometry.similarity import GL_AXES, Similarity
 from nerfcli.page.export import starting_view
 from nerfcli.splats.formats import read_splats, write_splats
 from nerfcli.splats.pipeline import SplatPipeline
-from nerfcli.videos.paths.path import GL_AXES, pinholes
+from nerfcli.videos.paths.path import pinholes
 from tests.splats.clouds import cloud
 
 SIZE = 240, 180

@@ -215,7 +215,7 @@ def test_whatever_a_user_does_to_the_standard_field_is_never_bypassed(change):
     def outcome(field):
         renderer = VolumeRenderer(RenderConfig(steps=64, occupancy_resolution=64, shaded_samples=8), backend="native")
         renderer.threshold.fill_(math.e / 32)  # about the median density's
-        renderer.update_occupancy(field)
+        renderer.probe(field)
         rays = rays_along_x(*([-3, *place] for place in uniform(20, 2, low=-0.5, high=0.5).tolist()))
         return renderer.is_fused(field), renderer.occupancy.bits, renderer(field, rays).color
 

@@ -20,8 +20,7 @@ from nerfcli.splats.export import fit_splats
 from nerfcli.splats.fitting.growth import regrown
 from nerfcli.splats.fitting.plan import plan_fit
 from nerfcli.splats.fitting.seeding import seed
-from nerfcli.splats.fitting.trust import with_trust
-from nerfcli.splats.fitting.views import photograph_views, rendered_views
+from nerfcli.splats.fitting.views import photograph_views, rendered_views, with_trust
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.kernels.structures import (
     CONSTANT_HARMONIC,

@@ -6,7 +6,7 @@ from torch import nn
 from nerfcli.config import Config, SceneConfig, TrainConfig
 from nerfcli.data.dataset import Dataset
 from nerfcli.data.reading import read_capture
-from nerfcli.ops.protocols import Tuning
+from nerfcli.ops.cards import Tuning
 from nerfcli.training import plan
 
 

@@ -12,9 +12,10 @@ from playwright.sync_api import expect
 
 import nerfcli
 from nerfcli.evaluation.colors import to_bytes
+from nerfcli.geometry.similarity import GL_AXES
 from nerfcli.splats.formats import read_splats, write_splats
 from nerfcli.splats.pipeline import SplatPipeline
-from nerfcli.videos.paths.path import GL_AXES, pinholes
+from nerfcli.videos.paths.path import pinholes
 from tests.splats.clouds import cloud
 from tests.viewer.browsing import PATIENCE, Tab, running, until
 

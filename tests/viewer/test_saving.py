@@ -8,7 +8,7 @@ from nerfcli.errors import UserError
 from nerfcli.files import guarded
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.guard import Guard
-from nerfcli.videos.paths.keyframe_file import write_keyframes
+from nerfcli.videos.paths.files import write_keyframes
 from nerfcli.videos.paths.path import CropBox
 from nerfcli.viewer.sketch import MAX_KEYFRAMES, Draft, PathFolder
 from nerfcli.viewer.stage import Stage

@@ -11,7 +11,6 @@ import numpy as np
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.finder import PICTURES, Finder, home_of
 from nerfcli.data.formats.listing import (
-    FROM_OPENGL,
     Listing,
     Points,
     Shot,
@@ -26,6 +25,7 @@ from nerfcli.data.formats.pairing import searched
 from nerfcli.data.formats.plain_text import lines_of, numbers_in
 from nerfcli.errors import UserError, log
 from nerfcli.geometry.distortion import Distortion
+from nerfcli.geometry.similarity import GL_AXES
 
 MAX_COMPARED = 5000  # sightings
 
@@ -98,7 +98,7 @@ def read_bundler(path: Path, config: DataConfig) -> Listing:
             )
         for name in names:
             (focal, k1, k2), *rotation, translation = [numbers_in(next(rows), 3) for _ in range(5)]
-            pose = inverted(np.array(rotation), translation) * FROM_OPENGL
+            pose = inverted(np.array(rotation), translation) * GL_AXES
             optics = Optics(fx=focal, distortion=Distortion(k1, k2))
             shots.append(Shot(name, pose, optics) if focal else Shot(name))
         tracks = Tracks(path, points, cameras)

@@ -14,7 +14,6 @@ from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.optics import Optics
 from nerfcli.errors import UserError, log
 
-FROM_OPENGL = (1, -1, -1, 1)
 """Multiplies the columns of a pose whose camera has y up and looks along -z."""
 UNPOSED = np.full((3, 4), np.nan)
 HALF_PIXEL = 0.5

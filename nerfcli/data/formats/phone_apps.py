@@ -10,7 +10,6 @@ from nerfcli.config import DataConfig
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys, read_keys
 from nerfcli.data.formats.listing import (
-    FROM_OPENGL,
     HALF_PIXEL,
     MILLIMETRE,
     Y_UP,
@@ -22,6 +21,7 @@ from nerfcli.data.formats.listing import (
 from nerfcli.data.formats.optics import Optics
 from nerfcli.data.formats.pairing import in_place
 from nerfcli.errors import UserError
+from nerfcli.geometry.similarity import GL_AXES
 
 LIDAR_RANGE = 5.0  # metres; past it the phone guesses
 PER_FRAME = "perFrameIntrinsicCoeffs"
@@ -45,7 +45,7 @@ def read_polycam(path: Path, config: DataConfig) -> Listing:
         optics = _optics(values, camera.number("width"), camera.number("height"))
         sides = {kind: finder.picture(f"{keyframes}{kind}/{file.stem}.png") for kind in ("depth", "confidence")}
         picture = f"{keyframes}{'corrected_' * corrected}images/{file.stem}.jpg"
-        shots.append(Shot(picture, pose * FROM_OPENGL, optics, sides=sides))
+        shots.append(Shot(picture, pose * GL_AXES, optics, sides=sides))
     listing = Listing(path, "Polycam", finder, shots, files, depth_scale=MILLIMETRE, max_depth=LIDAR_RANGE, up=Y_UP)
     return in_place(listing, config)
 
@@ -62,7 +62,7 @@ def read_record3d(path: Path, config: DataConfig) -> Listing:
     for index, values in enumerate(_record3d_cameras(top, len(poses))):
         depth = finder.exactly(f"rgbd/{index}.depth") if packed else finder.picture(f"depth/{index}.exr")
         sides = {"depth": depth, "confidence": finder.exactly(f"rgbd/{index}.conf")}
-        pose = np.column_stack([rotations[index], poses[index, 4:]]) * FROM_OPENGL
+        pose = np.column_stack([rotations[index], poses[index, 4:]]) * GL_AXES
         optics = _optics(values, top.number("w"), top.number("h"))
         shots.append(Shot(f"{'rgbd' if packed else 'rgb'}/{index}.jpg", pose, optics, sides=sides))
     return in_place(Listing(path, "Record3D", finder, shots, depth_scale=1), config)
@@ -86,7 +86,7 @@ def read_scanner_app(path: Path, config: DataConfig) -> Listing:
     files, shots = finder.matching(finder.root, "frame_*.json"), []
     for file in files:
         frame, number = read_keys(file), file.stem[len("frame_") :]
-        pose = np.reshape(frame.any_numbers("cameraPoseARFrame", 16), (4, 4))[:3] * FROM_OPENGL
+        pose = np.reshape(frame.any_numbers("cameraPoseARFrame", 16), (4, 4))[:3] * GL_AXES
         sides = {"depth": finder.picture(f"depth_{number}.png"), "confidence": finder.picture(f"conf_{number}.png")}
         shots.append(Shot(f"{file.stem}.jpg", pose, _scanner_app_optics(frame), sides=sides))
     listing = in_place(Listing(path, "3D Scanner App", finder, shots, files, depth_scale=MILLIMETRE, up=Y_UP), config)

@@ -9,20 +9,13 @@ import numpy as np
 from nerfcli.config import DataConfig
 from nerfcli.data.formats.finder import Finder
 from nerfcli.data.formats.json_text import Keys
-from nerfcli.data.formats.listing import (
-    FROM_OPENGL,
-    Z_UP,
-    Listing,
-    Shot,
-    require_frame_count,
-    require_pose_file_size,
-)
+from nerfcli.data.formats.listing import Z_UP, Listing, Shot, require_frame_count, require_pose_file_size
 from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
 from nerfcli.data.formats.pairing import in_place, searched
 from nerfcli.data.formats.plain_text import read_xml, xml_keys
 from nerfcli.errors import UserError, log
 from nerfcli.geometry.distortion import Distortion
-from nerfcli.geometry.similarity import rotation
+from nerfcli.geometry.similarity import GL_AXES, rotation
 
 FILM = 36  # millimetres, which stand for a picture's longer side
 MODELS = ("perspective", "brown3", "brown4", "brown3t2", "brown4t2")
@@ -50,7 +43,7 @@ def read_reality_capture_csv(path: Path, config: DataConfig) -> Listing:
     for row in _rows(path):
         heading, pitch, roll = (row.any_number(key) for key in ("heading", "pitch", "roll"))
         turn = rotation([0, 0, -heading]) @ rotation([pitch, 0, 0]) @ rotation([0, roll, 0])
-        pose = np.column_stack([turn, [row.any_number(key) for key in ("x", "y", "alt")]]) * FROM_OPENGL
+        pose = np.column_stack([turn, [row.any_number(key) for key in ("x", "y", "alt")]]) * GL_AXES
         terms = [row.or_zero(key) for key in ("k1", "k2", "k3", "k4", "t1", "t2")]
         shots.append(
             Shot(row.text("name"), pose, _optics(row.number("f", 0), row.or_zero("px"), row.or_zero("py"), terms))

@@ -126,8 +126,7 @@ def _camera(projection: Array) -> tuple[Array, Optics]:
 
 
 def read_nsvf(path: Path, config: DataConfig) -> Listing:
-    """Tanks and Temples and BlendedMVS are shared in these folders."""
-    """path: intrinsics.txt."""
+    """Tanks and Temples and BlendedMVS are shared in these folders. path: intrinsics.txt."""
     finder, optics = Finder(path.parent), _optics(path)
     files = finder.matching(finder.root / "pose", "*.txt")
     # Real scenes have no third part, and are scored on their second.
@@ -166,8 +165,7 @@ def _optics(path: Path) -> Optics:
 
 
 def read_scannet(path: Path, config: DataConfig) -> Listing:
-    """As its SensReader exports a scan."""
-    """path: intrinsic_color.txt."""
+    """As its SensReader exports a scan. path: intrinsic_color.txt."""
     finder, depth_file = Finder(home_of(path, "intrinsic")), path.resolve().parent / path.name.replace("color", "depth")
     # The export can shrink pictures, and stretch them a little, without changing their camera.
     width, height = _size_on_disk(finder, "color")

@@ -7,11 +7,11 @@ import numpy as np
 from numpy import ndarray as Array
 
 from nerfcli.data.formats.json_text import Keys, flattened
-from nerfcli.data.formats.listing import FROM_OPENGL
 from nerfcli.data.formats.optics import Optics, Term, unsupported_lens
 from nerfcli.errors import UserError
 from nerfcli.geometry.distortion import Distortion
 from nerfcli.geometry.lenses import PANORAMAS, Lens
+from nerfcli.geometry.similarity import GL_AXES
 
 PERSPECTIVES = ("PERSPECTIVE", "SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
 FISHEYES = ("OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_FISHEYE", "FISHEYE")
@@ -49,7 +49,7 @@ def read_pose(top: Keys, frame: Keys) -> Array:
         raise frame.mistake(key, "three or four rows of four numbers")
     if any(abs(value) > 1e-6 for value in values[12:15]) and not any(values[3:12:4]):
         raise UserError(f"{frame.place}: `{key}` has the position in its last row, not its last column. Transpose it.")
-    return np.array(values[:12]).reshape(3, 4) * (FROM_MITSUBA if is_mitsuba(top) else FROM_OPENGL)
+    return np.array(values[:12]).reshape(3, 4) * (FROM_MITSUBA if is_mitsuba(top) else GL_AXES)
 
 
 def read_optics(top: Keys, frame: Keys) -> Optics:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
+from nerfcli.ops.cards import Tuning
 from nerfcli.ops.cpu import fused, modules, queue, stages
-from nerfcli.ops.protocols import Field, Tuning
-from nerfcli.ops.staged import StagedBackend
-from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
+from nerfcli.ops.staged import Backend
+from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, Field, FieldWeights, Marching, Scaling
 
 
-class CpuBackend(StagedBackend):
+class CpuBackend(Backend):
     name, fuses = "native", True
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
     backpropagate = staticmethod(fused.backpropagate)

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import cards
+from nerfcli.ops.cards import Tuning
 from nerfcli.ops.cuda import compiler, fused, stages
-from nerfcli.ops.protocols import Field, Tuning
-from nerfcli.ops.staged import StagedBackend
-from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, FieldWeights, Marching, Scaling
+from nerfcli.ops.staged import Backend
+from nerfcli.ops.structures import AdamSlot, AdamStep, Bricks, Composite, Field, FieldWeights, Marching, Scaling
 
 
-class CudaBackend(StagedBackend):
+class CudaBackend(Backend):
     name, fuses = "native", True
     tuning = Tuning(half=True)  # half the bytes to read and write
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)

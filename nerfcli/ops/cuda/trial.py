@@ -6,7 +6,7 @@ from nerfcli.config.files import presets, read_config
 from nerfcli.errors import NerfError
 from nerfcli.ops import comparison, field_check
 from nerfcli.ops.cuda import cache, compiler
-from nerfcli.ops.protocols import Backend, fusing
+from nerfcli.ops.staged import Backend
 
 
 def failure(backend: Backend, device: torch.device) -> str | None:
@@ -17,7 +17,6 @@ def failure(backend: Backend, device: torch.device) -> str | None:
     try:
         level_dims = sorted({read_config(name).field.level_dim for name in presets()})
         results = [it for level_dim in level_dims for it in comparison.everything(backend, device, level_dim)]
-        assert fusing(backend)
         results += field_check.check_usual_fields(backend, device)
         if wrong := [it.name for it in results if not it.agrees]:
             raise NerfError(f"A CUDA kernel disagrees with its twin in plain torch: {', '.join(wrong)}")

@@ -14,11 +14,10 @@ from nerfcli.data.formats.transforms_camera import read_optics
 from nerfcli.errors import UserError, log
 from nerfcli.geometry.cameras import Cameras, rolled
 from nerfcli.geometry.lenses import PANORAMAS
+from nerfcli.geometry.similarity import GL_AXES
 from nerfcli.pipeline import Pipeline
-from nerfcli.videos.paths import generated, nerfstudio, values
-from nerfcli.videos.paths.instant_ngp import read_instant_ngp
-from nerfcli.videos.paths.keyframe_file import read_keyframes
-from nerfcli.videos.paths.path import GL_AXES, CameraPath, pinholes
+from nerfcli.videos.paths import files, generated
+from nerfcli.videos.paths.path import CameraPath, pinholes
 
 GENERATED = ("orbit", "spiral", "tour")
 SUITED = {"object": "orbit", "unbounded": "orbit", "forward": "spiral", "room": "tour", "aerial": "tour"}
@@ -68,10 +67,10 @@ def generate(pipeline: Pipeline, name: str, frames: int | None, size: tuple[int,
     cameras = to_field.inverse().pose(training_poses(pipeline))
     if name == "tour":
         seconds = float(np.clip(generated.tour_length(cameras) / TOUR_PACE, *TOUR_SECONDS))
-        poses = generated.tour(cameras, frames or values.frames_in(seconds))
+        poses = generated.tour(cameras, frames or files.frames_in(seconds))
     else:
         make = generated.orbit if name == "orbit" else generated.spiral
-        poses = make(cameras, frames or values.frames_in(SECONDS[name]))
+        poses = make(cameras, frames or files.frames_in(SECONDS[name]))
     return CameraPath(pinholes(to_field.pose(poses), _vertical_view(pipeline, size), size), len(poses))
 
 
@@ -90,18 +89,18 @@ def read_path(pipeline: Pipeline, file: Path, dataparser_transforms: Path | None
     if dataparser_transforms and "camera_path" not in top:
         raise UserError(f"--dataparser-transforms places a path from nerfstudio, and {file} is not one. Leave it out.")
     if "camera_path" in top:
-        path = nerfstudio.read_nerfstudio(top, size)
-        record = dataparser_transforms or file.with_name(nerfstudio.TRANSFORMS_FILE)
+        path = files.read_nerfstudio(top, size)
+        record = dataparser_transforms or file.with_name(files.TRANSFORMS_FILE)
         if dataparser_transforms or record.is_file():
-            normalization = nerfstudio.recorded_normalization(record, extras)
+            normalization = files.recorded_normalization(record, extras)
         else:
             poses = to_capture.pose(pipeline.cameras.poses.cpu().double().numpy())
-            normalization = nerfstudio.default_normalization(poses, Path(source), extras)
+            normalization = files.default_normalization(poses, Path(source), extras)
         path = path.moved(normalization.inverse())
     elif "path" in top:
-        path = read_instant_ngp(top, extras, size)
+        path = files.read_instant_ngp(top, extras, size)
     elif "keyframes" in top:
-        path = read_keyframes(top, size)
+        path = files.read_keyframes(top, size)
     elif "frames" in top:
         path = read_pose_file(top, size)
     else:
@@ -122,8 +121,8 @@ def _warn_if_far_away(file: Path, path: CameraPath, cameras: np.ndarray) -> None
 
 def read_pose_file(top: Keys, default_size: tuple[int, int]) -> CameraPath:
     """A transforms.json as a path: each frame through its own lens, in the file's order. No image is needed."""
-    frames = values.entries(top, "frames")
-    poses = np.stack([values.pose(frame, "transform_matrix") for frame in frames]) * GL_AXES
+    frames = files.read_entries(top, "frames")
+    poses = np.stack([files.read_pose(frame, "transform_matrix") for frame in frames]) * GL_AXES
     optics = [read_optics(top, frame) for frame in frames]
     for frame, own in zip(frames, optics, strict=True):
         if fault := own.fault(default_size):

@@ -24,7 +24,6 @@ _BASES = {
     "catmull-rom": np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2,
 }
 FPS = 30.0
-GL_AXES = np.array([1.0, -1.0, -1.0, 1.0])  # a pose times this changes between OpenGL's camera axes and OpenCV's
 
 
 @dataclass(frozen=True)
@@ -90,8 +89,7 @@ class CameraPath:
     background: tuple[float, ...] | None = None  # red, green and blue from 0 to 1
 
     def moved(self, similarity: Similarity) -> Self:
-        poses = torch.from_numpy(similarity.pose(self.keyframes.poses.numpy()))
-        return replace(self, keyframes=self.keyframes.with_poses(poses), box=self.box and self.box.moved(similarity))
+        return replace(self, keyframes=self.keyframes.moved(similarity), box=self.box and self.box.moved(similarity))
 
     def cameras(self, frames: int, size: tuple[int, int]) -> Cameras:
         """A camera of that size for each frame. It has the nearest keyframe's lens, zoomed smoothly."""

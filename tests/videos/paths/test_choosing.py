@@ -12,7 +12,7 @@ from nerfcli.data.reading import read_capture
 from nerfcli.errors import UserError
 from nerfcli.geometry.lenses import Lens
 from nerfcli.videos.paths.choosing import read_path
-from nerfcli.videos.paths.keyframe_file import write_keyframes
+from nerfcli.videos.paths.files import write_keyframes
 from tests.data.formats.captures import json_capture
 from tests.solids import AXES, ORIGIN, SCALE, ball, cameras_around, pipeline_of, to_capture
 
