@@ -24,7 +24,8 @@ Table checked_table(const Array<float, -1, -1, GROUP>& values) {
 
 Pinhole checked_camera(const Packed<Pinhole>& values) {
     const auto camera = load<Pinhole>(values.data());
-    require(camera.near > 0 && camera.dilation > 0, "the near plane and the dilation must be positive");
+    require(camera.near > 0 && camera.dilation[0] > 0 && camera.dilation[1] > 0,
+            "the near plane and the dilation must be positive");
     return camera;
 }
 
@@ -52,15 +53,17 @@ void bind_splats(nb::module_& module) {
     define(module, "draw_splats", +[](const Threads& threads, const Array<float, -1, -1, GROUP>& values,
                                       const Packed<Pinhole>& pinhole, const Array<const float, 3>& background,
                                       int left, int top, const Array<float, -1, -1, 3>& color,
-                                      const Array<float, -1, -1>& opacity, const Array<float, -1, -1>& depth) {
+                                      const Array<float, -1, -1>& opacity, const Array<float, -1, -1>& depth,
+                                      int64_t max_pairs) {
         const Pinhole camera = checked_camera(pinhole);
         const Window window = checked_window(left, top, color.shape(1), color.shape(0));
         require(opacity.shape(1) == color.shape(1) && depth.shape(1) == color.shape(1),
                 "the pictures differ in width");
         const Picture picture{color.data(), rows_of(opacity, window.height), rows_of(depth, window.height)};
         Bins& bins = bins_of_this_thread();
-        bin(threads, checked_table(values), camera, window, bins);
-        draw(threads, bins, camera, window, background.data(), picture);
+        const bool binned = bin(threads, checked_table(values), camera, window, max_pairs, bins);
+        if (binned) draw(threads, bins, camera, window, background.data(), picture);
+        return binned;
     });
 
     define(module, "fit_splats", +[](const Threads& threads, const Array<float, -1, -1, GROUP>& values,
@@ -70,11 +73,12 @@ void bind_splats(nb::module_& module) {
                                      const Packed<Rates>& rates) {
         const Table table = checked_table(values);
         const Pinhole camera = checked_camera(pinhole);
+        require(camera.filter == 0, "a filtered picture has no gradients");
         const Window window = checked_window(0, 0, rgba.shape(1), rgba.shape(0));
         const Photograph photograph{checked_plane(rgba, window), checked_plane(weight, window), huber_knee};
         float* moments = rows_of(state, table.groups);
         Bins& bins = bins_of_this_thread();
-        bin(threads, table, camera, window, bins);
+        bin(threads, table, camera, window, INT64_MAX, bins);
         differentiate(threads, bins, camera, window, background.data(), photograph);
         update(threads, bins, camera, load<Rates>(rates.data()), table, moments);
     });

@@ -26,7 +26,9 @@ struct Pinhole {
     float pose[3][4];  // camera to world; x right, y down, z forward
     float focal[2], centre[2];
     float low[2], high[2];  // of x / z and y / z: the projection is linearised no further out
-    float dilation;         // added to each projected covariance
+    float dilation[2];      // added to each projected covariance, for a splat that is as far from the anchor
+    float anchor[3];        // from here, in the world's axes, to a camera that the splats were fitted from
+    float filter;           // the variance of the pixel's own filter, which takes from opacity what it adds to area
     float near;
     float stop;  // a pixel is finished when less light than this gets through
 };
@@ -101,7 +103,9 @@ struct Bins {
     Buffer<uint8_t> blended;
 };
 
-void bin(const Threads& threads, const Table& table, const Pinhole& camera, const Window& window, Bins& bins);
+// Gives up, and returns false, once there are well over `max_pairs` pairs.
+bool bin(const Threads& threads, const Table& table, const Pinhole& camera, const Window& window, int64_t max_pairs,
+         Bins& bins);
 
 void draw(const Threads& threads, const Bins& bins, const Pinhole& camera, const Window& window,
           const float* background, const Picture& picture);

@@ -6,7 +6,7 @@
 namespace nerf::splats {
 namespace {
 
-constexpr int CHUNKS_FOR_A_THREAD = 12, MIN_GROUPS_IN_A_CHUNK = 16, GROUPS_AHEAD = 2;
+constexpr int CHUNKS_FOR_A_THREAD = 12, MIN_GROUPS_IN_A_CHUNK = 16, GROUPS_AHEAD = 2, PAIRS_AT_ONCE = 4096;
 
 void write_footprints(const Projection& seen, const Floats* centre, Floats log_opacity, int harmonics, Footprint* to) {
     Floats basis[16], color[3];
@@ -25,12 +25,14 @@ void write_footprints(const Projection& seen, const Floats* centre, Floats log_o
     }
 }
 
-void project(const Table& table, const Pinhole& camera, const Window& window, Bins& bins, Chunk& chunk) {
+// Takes its pairs from the count in `spare`, many at once, and stops if that is used up.
+void project(const Table& table, const Pinhole& camera, const Window& window, std::atomic<int64_t>& spare, Bins& bins,
+             Chunk& chunk) {
     const size_t tiles = size_t(bins.columns) * bins.rows, room = LANES * tiles + 4;
     const int start[] = {window.left, window.top}, size[] = {window.width, window.height};
     const int tile_size[] = {TILE_WIDTH, TILE_HEIGHT}, first_tile[] = {bins.first_column, bins.first_row};
     chunk.tile_counts.assign(tiles, 0);
-    size_t count = 0;
+    size_t count = 0, counted = 0;
     for (int64_t first = chunk.first_group * GROUP; first < chunk.end_group * GROUP; first += LANES) {
         Projection seen(table.group(first / GROUP) + first % GROUP, camera);
         const float* ahead = table.group(least(first / GROUP + GROUPS_AHEAD, table.groups - 1));
@@ -60,6 +62,7 @@ void project(const Table& table, const Pinhole& camera, const Window& window, Bi
         if (first % GROUP == 0) prefetch_rows(ahead, HARMONIC, table.rows());
         write_footprints(seen, centre, log_opacity, table.harmonics, &bins.footprints[first]);
 
+        if (count >= counted + PAIRS_AT_ONCE && (spare -= count - std::exchange(counted, count)) < 0) return;
         if (chunk.pairs.size() < count + room) chunk.pairs.resize(2 * count + room);
         Pair* pairs = chunk.pairs.data();
         const unsigned columns = bins.columns;
@@ -103,7 +106,8 @@ void share_out(Bins& bins) {
 
 }  // namespace
 
-void bin(const Threads& threads, const Table& table, const Pinhole& camera, const Window& window, Bins& bins) {
+bool bin(const Threads& threads, const Table& table, const Pinhole& camera, const Window& window, int64_t max_pairs,
+         Bins& bins) {
     bins.first_column = window.left / TILE_WIDTH, bins.first_row = window.top / TILE_HEIGHT;
     bins.columns = (window.left + window.width - 1) / TILE_WIDTH + 1 - bins.first_column;
     bins.rows = (window.top + window.height - 1) / TILE_HEIGHT + 1 - bins.first_row;
@@ -111,11 +115,13 @@ void bin(const Threads& threads, const Table& table, const Pinhole& camera, cons
     const int64_t chunks =
         std::min<int64_t>(table.groups / MIN_GROUPS_IN_A_CHUNK + 1, CHUNKS_FOR_A_THREAD * threads.count);
     bins.chunks.resize(chunks);
+    std::atomic<int64_t> spare{max_pairs};
     threads.run(chunks, [&](int64_t number) {
         Chunk& chunk = bins.chunks[number];
         chunk.first_group = number * table.groups / chunks, chunk.end_group = (number + 1) * table.groups / chunks;
-        project(table, camera, window, bins, chunk);
+        project(table, camera, window, spare, bins, chunk);
     });
+    if (spare < 0) return false;
     share_out(bins);
     threads.run(chunks, [&](int64_t number) {
         Chunk& chunk = bins.chunks[number];
@@ -125,6 +131,7 @@ void bin(const Threads& threads, const Table& table, const Pinhole& camera, cons
             bins.entries[pair.place] = {load<uint32_t>(&bins.footprints[pair.splat].depth), pair.splat};
         }
     });
+    return true;
 }
 
 }  // namespace nerf::splats

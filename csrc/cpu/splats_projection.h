@@ -8,6 +8,7 @@ namespace nerf::splats {
 constexpr float LOG_FAINTEST = -7.99435344f;  // log2(1 / 255): a smaller alpha is not drawn
 constexpr float SPREAD = 0.84932180f;         // exp(-x^2 / 2) = 2^-(SPREAD x)^2
 constexpr float CONSTANT_HARMONIC = 0.28209479f;
+constexpr float DILATION = 0.3f;  // at the size that the splats were fitted at
 
 // Into the second cache, which can wait for more lines at once than the first.
 SHARED void prefetch_rows(const float* group, int first, int end) {
@@ -61,13 +62,27 @@ struct Projection {
         // From the cross product, since the usual difference cancels for a needle.
         Floats area[3];
         for (int j = 0; j < 3; ++j) area[j] = flat[0][j] * flat[1][(j + 1) % 3] - flat[1][j] * flat[0][(j + 1) % 3];
-        for (int i = 0; i < 2; ++i) variance[i] = dot(flat[i], flat[i]) + camera.dilation;
-        determinant = dot(area, area) + camera.dilation * (variance[0] + variance[1] - camera.dilation);
+        determinant = dot(area, area);
+        for (int i = 0; i < 2; ++i) variance[i] = dot(flat[i], flat[i]);
+        opacity = 1.f / (1.f + exp(-row(OPACITY)));
+        if (camera.filter > 0) {
+            Floats from_anchor[3];
+            for (int i = 0; i < 3; ++i) from_anchor[i] = offset[i] - camera.anchor[i];
+            const Floats nearness = dot(from_anchor, from_anchor) / (dot(offset, offset) + 1e-24f);
+            for (int i = 0; i < 2; ++i) widen(i, camera.dilation[i] * nearness);
+            const Floats unfiltered = determinant;
+            for (int i = 0; i < 2; ++i)
+                widen(i, camera.filter * most(1.f - camera.dilation[i] * (1 / DILATION) * nearness, Floats{}));
+            opacity *= sqrt(unfiltered / determinant);
+        } else {
+            for (int i = 0; i < 2; ++i) widen(i, all(camera.dilation[i]));
+        }
         yy = 1.f / sqrt(variance[1]);
         xx = sqrt(variance[1] / determinant);
         xy = -xx * dot(flat[0], flat[1]) * yy * yy;
-        opacity = 1.f / (1.f + exp(-row(OPACITY)));
     }
+
+    SHARED void widen(int axis, Floats by) { determinant += by * variance[1 - axis], variance[axis] += by; }
 
     // The first `count` real spherical harmonics of the direction from the camera.
     SHARED void harmonics(int count, Floats* basis) const {

@@ -20,6 +20,7 @@ from nerfcli.data.capture import Capture
 from nerfcli.data.images import Pixels, optional_layers, read_compact
 from nerfcli.data.pixel_store import PixelStore, bytes_per_pixel
 from nerfcli.errors import UserError, log
+from nerfcli.geometry.cameras import Cameras
 
 GIB = 1 << 30
 SHARE_OF_FREE = 0.5  # the rest is for the field, the batches and the user's other programs
@@ -78,9 +79,9 @@ def scaled_size(size: tuple[int, int], downscale: float) -> tuple[int, int]:
     return width, height
 
 
-def default_downscale(capture: Capture) -> int:
+def default_downscale(cameras: Cameras) -> int:
     """The smallest whole number that brings every side to 2,000 pixels or fewer."""
-    return 2 * int(capture.cameras.sizes.max()) // (2 * LONGEST_SIDE + 1) + 1
+    return 2 * int(cameras.sizes.max()) // (2 * LONGEST_SIDE + 1) + 1
 
 
 def _spread(indices: list[int]) -> list[int]:

@@ -80,7 +80,7 @@ def select_views(
     _warn_of_other_poses(pipeline, cameras, capture, photographs)
 
     sizes = [capture.cameras.size(photograph) for photograph in photographs]
-    downscale = min(default_downscale(capture), trained_downscale or pipeline.config.downscale or 1)
+    downscale = min(default_downscale(capture.cameras), trained_downscale or pipeline.config.downscale or 1)
     if resolution is None and downscale > 1:
         log.info(f"The photographs are large, so they are scored {downscale:g} times smaller. --resolution chooses.")
         sizes = [scaled_size(size, downscale) for size in sizes]

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from nerfcli.data.dataset import default_downscale, scaled_size
 from nerfcli.errors import log
 from nerfcli.geometry.cameras import Cameras
 from nerfcli.geometry.rays import Crop, Rays, Size
@@ -22,6 +24,7 @@ from nerfcli.splats.lenses import BORDER, Face, faces_of, is_pinhole, resampled
 
 NEAR = 0.01  # in the capture's units, as viewers have it, unless that would be much of the scene
 MAX_RESAMPLED = 1 << 22  # pixels at once
+MAX_FINE_SIDE = 4096  # of the picture that a smaller one is averaged from
 
 TRIED_SPLATS = 4096
 DEPTH_TOLERANCE, COLOR_TOLERANCE = 0.05, 0.15  # a share of the distance, and of the range of colours
@@ -29,6 +32,17 @@ DEPTH_TOLERANCE, COLOR_TOLERANCE = 0.05, 0.15  # a share of the distance, and of
 
 def near_plane(pipeline: Pipeline) -> float:
     return min(NEAR / pipeline.frame.scale, 0.05)
+
+
+def fitted_size(pipeline: Pipeline, frame: int) -> Size:
+    """That at which splats are fitted to a frame, which is the one that `eval` scores."""
+    downscale = min(default_downscale(pipeline.cameras), pipeline.config.downscale or 1)
+    return scaled_size(pipeline.cameras.size(frame), downscale)
+
+
+def fitted_focal(pipeline: Pipeline, frame: int) -> np.ndarray:
+    """A frame's focal lengths [2] in the pixels of the fit."""
+    return pipeline.cameras.intrinsics[frame, :2].abs().double().cpu().numpy() * fitted_size(pipeline, frame)
 
 
 @torch.no_grad()
@@ -65,16 +79,24 @@ class SplatPipeline(Pipeline):
         clip: Callable[[Rays], Rays] | None = None,
         sky: bool = True,
     ) -> Picture:
-        """As viewers draw splats, so `antialias` changes nothing. `clip` keeps or drops each by its centre."""
+        """As viewers draw splats at the photographs' size, and alike at any other.
+
+        With `antialias`, a much smaller picture is averaged from one of about that size. `clip` keeps or drops each
+        splat by its centre.
+        """
         view = (camera[0] if isinstance(camera, Cameras) else self.cameras[camera]).to("cpu", torch.float32)
         asked = (resolution, None) if isinstance(resolution, int) else resolution or view.size(0)
         size = image.picture_size(view.size(0), asked, crop, dashes="The ")
         window, eye = Crop(*(crop or (0, 0, *size))), view.poses[0, :, 3]
         splats = _clipped(self.splats, eye, clip) if clip else self.splats
-        picture = self._draw(self._table if splats is self.splats else as_table(splats), view, size, window)
+        nearest = int((self.cameras.poses[:, :, 3].cpu() - eye).norm(dim=1).argmin())
+        frame = nearest if isinstance(camera, Cameras) else camera
+        picture = self._averaged(
+            self._table if splats is self.splats else as_table(splats), view, size, window, frame, antialias
+        )
         picture.depth *= self.frame.scale
         if normals:
-            drawn = self._draw(as_table(_painted_with_normals(splats, eye)), view, size, window)
+            drawn = self._draw(as_table(_painted_with_normals(splats, eye)), view, size, window, frame)
             opacity = drawn.opacity[..., None]
             mean = drawn.color - (1 - opacity) * torch.tensor(self._behind) - opacity / 2
             unit = torch.nn.functional.normalize(mean, dim=-1) * (picture.depth > 0)[..., None]
@@ -85,8 +107,24 @@ class SplatPipeline(Pipeline):
             picture.color += (1 - picture.opacity[..., None]) * (behind - torch.tensor(self._behind))
         return picture
 
-    def _draw(self, table: Tensor, view: Cameras, size: Size, window: Crop) -> Picture:
-        faces = faces_of(view, size)
+    def _averaged(self, table: Tensor, view: Cameras, size: Size, window: Crop, frame: int, antialias: bool) -> Picture:
+        shrinking = fitted_focal(self, frame) / (view.intrinsics[0, :2].abs().numpy() * size)
+        most = np.minimum(image.MAX_SUBPIXELS, MAX_FINE_SIDE // np.array(size))
+        across, down = np.minimum(shrinking.round(), most).clip(min=1).astype(int).tolist()
+        if not antialias or across == down == 1:
+            return self._draw(table, view, size, window, frame)
+        x, y, width, height = window
+        finer = Crop(x * across, y * down, width * across, height * down)
+        fine = self._draw(table, view, (size[0] * across, size[1] * down), finer, frame)
+        # A colour may be brighter than white, which no pixel of a photograph passes on to its neighbours.
+        layers = torch.dstack([fine.color.clamp_(max=1), fine.opacity]).permute(2, 0, 1)
+        mean = torch.nn.functional.avg_pool2d(layers[None], (down, across))[0].permute(1, 2, 0)
+        return Picture(mean[..., :3], mean[..., 3], fine.depth[down // 2 :: down, across // 2 :: across].clone())
+
+    def _draw(self, table: Tensor, view: Cameras, size: Size, window: Crop, frame: int) -> Picture:
+        """`frame` is the one whose pixels say how large the splats' dilation is."""
+        fitted = fitted_focal(self, frame), self.cameras.poses[frame, :, 3].cpu().numpy()
+        faces = [replace(face, camera=face.camera.filtered(*fitted)) for face in faces_of(view, size)]
         if is_pinhole(view):
             return self._through(table, faces[0].camera, window)
 

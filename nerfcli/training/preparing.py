@@ -156,7 +156,7 @@ def _announce(capture: Capture) -> None:
 def _with_downscale(config: Config, capture: Capture) -> Config:
     if config.downscale is not None:
         return config
-    factor = default_downscale(capture)
+    factor = default_downscale(capture.cameras)
     if factor != 1:
         log.info("The images are large, so training sees them %d times smaller. --downscale chooses.", factor)
     return replace(config, downscale=factor)

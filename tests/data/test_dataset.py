@@ -40,7 +40,7 @@ def test_sizes_are_rounded_half_up_and_never_vanish():
 
 @pytest.mark.parametrize(("side", "factor"), [(800, 1), (2000, 1), (2001, 2), (4000, 2), (4001, 3), (6001, 3)])
 def test_the_default_downscale_is_the_least_that_reaches_2000_pixels(capture, side, factor):
-    assert default_downscale(capture_of(capture.files[:2], [(50, 50), (100, side)])) == factor
+    assert default_downscale(capture_of(capture.files[:2], [(50, 50), (100, side)]).cameras) == factor
 
 
 def test_one_read_gathers_from_images_of_different_sizes(capture):

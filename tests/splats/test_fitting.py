@@ -36,6 +36,7 @@ from nerfcli.splats.lenses import Face
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.splats.settings import SplatSettings
 from tests.solids import RADIUS, ball, can_on_a_floor, pipeline_of
+from tests.splats.clouds import cloud
 
 LENSES = {
     "distorted": ((0.8, 0.8, 0.5, 0.5), Lens.PERSPECTIVE, -0.1),
@@ -81,6 +82,19 @@ def test_every_lens_shows_splats_where_its_rays_meet_them(globe, name, monkeypat
     monkeypatch.setattr("nerfcli.splats.pipeline.MAX_RESAMPLED", 0)
     monkeypatch.setattr("nerfcli.rendering.image.RAYS_IN_A_TILE", 2000)
     assert torch.allclose(drawn.render(camera).color, picture.color, atol=1e-4)
+
+
+def test_fine_splats_cover_as_much_of_the_scene_at_any_size_and_distance(globe):
+    pipeline = globe[0]
+    drawn = SplatPipeline(pipeline, cloud(60, size=1e-3).moved(pipeline.frame.to_capture))
+    width, pose = pipeline.cameras.size(0)[0], pipeline.cameras.poses[:1]
+    further = pipeline.cameras[0].with_poses(pose * torch.tensor([1, 1, 1, 3]))
+    whole = drawn.render(0)
+    for size in (width // 4, 3 * width):
+        assert drawn.render(0, size, antialias=False).opacity.mean() == pytest.approx(whole.opacity.mean(), rel=0.25)
+    assert 9 * drawn.render(further).opacity.mean() == pytest.approx(whole.opacity.mean(), rel=0.25)
+    averaged = torch.nn.functional.avg_pool2d(whole.color.clamp(max=1).permute(2, 0, 1), 4).permute(1, 2, 0)
+    assert averaged.std() > 0.002 and torch.allclose(drawn.render(0, width // 4).color, averaged, atol=1e-4)
 
 
 def test_a_picture_may_be_thousands_of_pixels_wide(globe):

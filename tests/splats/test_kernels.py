@@ -15,7 +15,9 @@ from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.kernels import native, reference
 from nerfcli.splats.kernels.structures import (
     ERROR_SUM,
+    LOG_SCALE,
     OPACITY,
+    ROTATION,
     STATE_ROWS,
     VARIABLES,
     Pinhole,
@@ -75,7 +77,8 @@ def share_apart(found, expected, tolerance):
 
 @pytest.mark.parametrize("degree", range(4))
 def test_a_picture_is_its_twins(instruction_set, degree):
-    found, expected = (kernels.draw(cloud(degree=degree), CAMERA, WHOLE, BEHIND) for kernels in (native, reference))
+    camera = CAMERA.filtered(np.array([90, 50]), CAMERA.pose[:, 3] + [1, 0, -1]) if degree % 2 else CAMERA
+    found, expected = (kernels.draw(cloud(degree=degree), camera, WHOLE, BEHIND) for kernels in (native, reference))
     assert 0.2 < (expected.depth > 0).float().mean() < 0.98
     for name in ("color", "opacity", "depth"):
         assert share_apart(getattr(found, name), getattr(expected, name), 3e-4) < 0.002, name
@@ -105,6 +108,17 @@ def test_one_splat_is_the_gaussian_that_viewers_draw(instruction_set):
 def test_a_crop_is_exactly_a_part_of_the_picture(instruction_set):
     whole, part = (native.draw(cloud(), CAMERA, window, BEHIND) for window in (WHOLE, Crop(31, 7, 35, 30)))
     assert torch.equal(part.color, whole.color[7:37, 31:66]) and torch.equal(part.depth, whole.depth[7:37, 31:66])
+
+
+def test_splats_that_fill_the_picture_are_drawn_in_parts_to_the_same_effect(instruction_set, monkeypatch):
+    table, window, windows, draw = cloud(2000), Crop(3, 5, 400, 300), [], native.draw
+    table[:, LOG_SCALE:ROTATION] = 2
+    table[:, OPACITY] -= 5
+    whole = draw(table, CAMERA, window, BEHIND)
+    monkeypatch.setattr(native, "MIN_PAIRS", 0)
+    monkeypatch.setattr(native, "draw", lambda *arguments: (windows.append(arguments[2]), draw(*arguments))[1])
+    parts = draw(table, CAMERA, window, BEHIND)
+    assert len(windows) > 4 and torch.equal(parts.color, whole.color) and torch.equal(parts.depth, whole.depth)
 
 
 def test_a_stride_is_a_part_of_the_picture(instruction_set):

@@ -95,7 +95,7 @@ class Fit:
         stride = min(max(1, round(math.sqrt(self._filled * view.weight.size / wanted))), *view.weight.shape)
         x, y, red, green, blue = self._random.random(5).tolist()
         # A sparse render's camera has large pixels, and its dilation tells how large.
-        pixel = math.sqrt(view.camera.dilation / DILATION) / abs(view.camera.focal[0])
+        pixel = math.sqrt(view.camera.dilation[0] / DILATION) / abs(view.camera.focal[0])
         part = view.strided(stride, int(x * stride), int(y * stride))
         part = replace(part, camera=replace(part.camera, near=self._near, stop=STOP))
         background = self._background or (red, green, blue)

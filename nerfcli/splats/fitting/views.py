@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from nerfcli.data.capture import Capture
-from nerfcli.data.dataset import DECODED_AT_ONCE, GIB, Dataset, default_budget, default_downscale, scaled_size
+from nerfcli.data.dataset import DECODED_AT_ONCE, GIB, Dataset, default_budget, scaled_size
 from nerfcli.data.images import read_compact
 from nerfcli.errors import UserError, log
 from nerfcli.evaluation.colors import to_bytes
@@ -23,7 +23,7 @@ from nerfcli.geometry.rays import Rays
 from nerfcli.pipeline import Pipeline, Rendering
 from nerfcli.splats.kernels.structures import Pinhole, View
 from nerfcli.splats.lenses import Face, faces_of, is_pinhole, resampled
-from nerfcli.splats.pipeline import backdrop, plain_background
+from nerfcli.splats.pipeline import backdrop, fitted_size, plain_background
 
 MAX_PHOTOGRAPHS = 1000  # a fit has too few steps to make use of more
 MAX_BYTES = 2 * GIB
@@ -71,9 +71,8 @@ def photograph_views(pipeline: Pipeline, capture: Capture) -> list[View]:
         raise UserError(f"{capture.source} has none of the run's training frames. Give its own capture with --data.")
     if missing := len(pipeline.catalog.indices("train")) - len(frames):
         log.warning(f"{capture.source} lacks {missing:,} of the run's training frames. The others are used.")
-    downscale = min(default_downscale(capture), pipeline.config.downscale or 1)
     on_disk = {frame: capture.cameras.size(places[pipeline.catalog.names[frame]]) for frame in frames}
-    sizes = {frame: scaled_size(size, downscale) for frame, size in on_disk.items()}
+    sizes = {frame: min(fitted_size(pipeline, frame), size) for frame, size in on_disk.items()}
     frames = _within_memory(pipeline, frames, sizes)
     behind = backdrops(pipeline, capture, [places[pipeline.catalog.names[frame]] for frame in frames])
 
@@ -126,8 +125,8 @@ def _through(face: Face, camera: Cameras, rgba: np.ndarray, weight: np.ndarray) 
 
 def rendered_views(pipeline: Pipeline, rays: int) -> list[View]:
     """The field's own pictures from the training cameras (RadSplat; Niemeyer et al. 2024), in about so many rays."""
-    frames, downscale = pipeline.catalog.indices("train"), pipeline.config.downscale or 1
-    sizes = {frame: scaled_size(pipeline.cameras.size(frame), downscale) for frame in frames}
+    frames = pipeline.catalog.indices("train")
+    sizes = {frame: fitted_size(pipeline, frame) for frame in frames}
     pixels = max(map(math.prod, sizes.values()))
     frames = spread(frames, min(max(rays // pixels, MIN_RENDERS), MAX_RENDERS))
     stride = max(1, round(math.sqrt(len(frames) * pixels / rays)))
@@ -156,7 +155,7 @@ def views_between(pipeline: Pipeline, count: int, random: np.random.Generator) -
         pose[:, :3] = Rotation.from_matrix(pose[:, :3]).as_matrix()
         pose[:, 3] += ASIDE * np.linalg.norm(poses[other, :, 3] - poses[own, :, 3]) * random.normal(size=3)
         camera = _camera(pipeline, frames[own]).with_poses(torch.from_numpy(pose[None]).float())
-        size = scaled_size(camera.size(0), pipeline.config.downscale or 1)
+        size = fitted_size(pipeline, frames[own])
         views += _rendered(pipeline, camera, size, max(1, round(math.sqrt(math.prod(size) / RAYS_BETWEEN))))
     return views
 

@@ -15,6 +15,7 @@ from nerfcli.splats.gaussians import Splats, harmonics_basis
 from nerfcli.splats.kernels.structures import (
     AGE,
     CONSTANT_HARMONIC,
+    DILATION,
     FAINTEST,
     HUBER_KNEE,
     MAX_ALPHA,
@@ -65,12 +66,17 @@ def _project(splats: Splats, camera: Pinhole) -> _Footprints:
     slope = local[:, :2] / depth
     axes = pose[:, :3].T @ axes_of(splats.rotations) * splats.log_scales.exp()[:, None]
     flat = (focal / depth)[..., None] * (axes[:, :2] - slope.clamp(*slopes)[..., None] * axes[:, 2:])
-    variances = flat.square().sum(-1) + camera.dilation
-    area = torch.linalg.cross(flat[:, 0], flat[:, 1]).square().sum(-1)
-    determinant = area + camera.dilation * (variances.sum(-1) - camera.dilation)
+    dilation = depth.new_tensor(camera.dilation)
+    if camera.filter:
+        nearness = (offsets - offsets.new_tensor(camera.anchor)).norm(dim=-1) / offsets.norm(dim=-1)
+        dilation = dilation * nearness[:, None].square()
+    widening = dilation + camera.filter * (1 - dilation / DILATION).relu()
+    own, area = flat.square().sum(-1), torch.linalg.cross(flat[:, 0], flat[:, 1]).square().sum(-1)
+    unfiltered, determinant = (area + (added * own.flip(-1)).sum(-1) + added.prod(-1) for added in (dilation, widening))
+    variances = own + widening
     xx, yy = (variances[:, 1] / determinant).sqrt(), variances[:, 1].rsqrt()
     xy = -xx * (flat[:, 0] * flat[:, 1]).sum(-1) / variances[:, 1]
-    log_opacity = torch.nn.functional.logsigmoid(splats.opacity_logits)
+    log_opacity = torch.nn.functional.logsigmoid(splats.opacity_logits) + (unfiltered / determinant).log() / 2
     basis = harmonics_basis(torch.nn.functional.normalize(offsets.detach(), dim=-1))[:, : splats.harmonics.shape[1]]
     color = 0.5 + (basis[..., None] * splats.harmonics).sum(1)
     values = torch.column_stack([focal * slope + centre, xx, xy, yy, log_opacity, color])

@@ -18,6 +18,8 @@ DILATION = 0.3  # in pixels squared, added to each projected covariance
 MARGIN = 0.15  # of a picture's side: the projection is linearised no further outside it
 FAINTEST, MAX_ALPHA = 1 / 255, 0.99
 STOP = 1e-4  # a pixel is finished when less light than this gets through
+# The variance of a pixel's own filter. A box has 1/12, but splats that overlap swell if each is blurred by so much.
+PIXEL_FILTER = 0.05
 
 HUBER_KNEE = 0.1
 CONSTANT_HARMONIC = 0.5 / math.sqrt(math.pi)
@@ -39,19 +41,30 @@ class Pinhole:
     focal: np.ndarray  # [2]
     centre: np.ndarray  # [2]
     slopes: np.ndarray  # [2, 2]: the least and the greatest x / z and y / z at which the projection is linearised
-    dilation: float = DILATION
+    dilation: np.ndarray  # [2]
+    anchor: tuple[float, float, float] = (0, 0, 0)  # from here to a camera that the splats were fitted from
+    filter: float = 0  # without it, the anchor is passed over, as in a fit
     near: float = 0.01
     stop: float = STOP
 
     @classmethod
     def of(cls, pose: np.ndarray, focal: np.ndarray, centre: np.ndarray, size: tuple[int, int]) -> "Pinhole":
         edges = np.outer([-MARGIN, 1 + MARGIN], size)
-        return cls(pose, focal, centre, np.sort((edges - centre) / focal, axis=0))
+        return cls(pose, focal, centre, np.sort((edges - centre) / focal, axis=0), np.full(2, DILATION))
 
     def strided(self, stride: int, x: int, y: int) -> "Pinhole":
         """The camera whose picture is [y::stride, x::stride] of this one's."""
         centre = (self.centre - 0.5 - (x, y)) / stride + 0.5
         return replace(self, focal=self.focal / stride, centre=centre, dilation=self.dilation / stride**2)
+
+    def filtered(self, fitted_focal: np.ndarray, fitted_from: np.ndarray) -> "Pinhole":
+        """For splats that were fitted with those focal lengths, by cameras of which the nearest stood there.
+
+        The dilation keeps the size in the scene that it had then (SA-GS; Song et al. 2024). A larger pixel adds a
+        filter that takes from a splat's opacity what it adds to its area (Mip-Splatting; Yu et al. 2024).
+        """
+        dilation = DILATION * (self.focal / fitted_focal) ** 2
+        return replace(self, dilation=dilation, anchor=tuple(fitted_from - self.pose[:, 3]), filter=PIXEL_FILTER)
 
     def directions(self, x: Tensor, y: Tensor) -> Tensor:
         """Unit directions [..., 3] of the world, through the centres of the pixels in columns x and rows y."""
@@ -60,7 +73,8 @@ class Pinhole:
         return torch.nn.functional.normalize(local @ local.new_tensor(self.pose[:, :3].T), dim=-1)
 
     def packed(self) -> np.ndarray:
-        parts = self.pose.ravel(), self.focal, self.centre, self.slopes.ravel(), (self.dilation, self.near, self.stop)
+        rules = *self.dilation, *self.anchor, self.filter, self.near, self.stop
+        parts = self.pose.ravel(), self.focal, self.centre, self.slopes.ravel(), rules
         return np.concatenate(parts, dtype=np.float32)
 
 
