@@ -16,6 +16,7 @@ _MARKS = {
     ".png": rf"{SIGNATURE}.{{0,4}}IEND",
     ".ply": rf"comment ({SIGNATURE}|nerfcli to_capture).* z\nproperty float nx\n",
     ".spz": rf"{SIGNATURE}|nerfcli to_capture",
+    ".sog": '"generator": "nerfcli"',
     ".stl": r"\Aoffset \S+ \S+ \S",
     ".mtl": r"\Anewmtl surface\s+Kd 1 1 1\s+Ks 0 0 0\s+map_Kd \S+\s*\Z",
     ".npy": rf"\A.NUMPY[^}}]*}}{NPY_PADDING}",

@@ -6,6 +6,7 @@ All the rows take about two and a half hours. Exits with 1 if a row fails, or a 
 """
 
 import argparse
+import gzip
 import json
 import math
 import os
@@ -250,7 +251,11 @@ def splats(name: str, training: int, fitting: int, bench: Bench) -> Figures:
     for label, options in ("The field", ""), ("The splats", f"--splat {run}.ply"):
         scored = bench.nerfcli("eval", run, options, "--views 12" * (name in CASUAL and name != "clean"))
         yield Figure(f"{label}: PSNR", scored["psnr"])
+        yield Figure(f"{label}: SSIM, in hundredths", 100 * scored["ssim"])
         yield Figure(f"{label}: Milliseconds a frame", 1e3 * scored["seconds_per_frame"])
+    if name == "lego":
+        small = bench.nerfcli("eval", run, f"--splat {run}.ply --resolution 200")
+        yield Figure("The splats: PSNR at a quarter of the size", small["psnr"])
     if name in ("lego", "clean", "bonsai"):
         judged = bench.run(bench.shared / "splats/judge.py", f"{run}.ply", bench.capture(name))["psnr"]
         yield Figure("PSNR by an independent renderer", judged, scored["psnr"] - 0.1, scored["psnr"] + 0.1)
@@ -262,7 +267,26 @@ def splat_files(bench: Bench) -> Figures:
     ply, spz = fit("--out a.ply", OMP_NUM_THREADS="1"), fit("--out a.spz", OMP_NUM_THREADS="2")
     yield Figure("A PLY's bytes, for each of an SPZ's", ply["bytes"] / spz["bytes"])
     yield Figure("PSNR lost in the SPZ", ply["psnr"] - spz["psnr"])
+    sog = fit("--out a.sog")
+    yield Figure("A PLY's bytes, for each of a SOG's", ply["bytes"] / sog["bytes"])
+    yield Figure("PSNR lost in the SOG", ply["psnr"] - sog["psnr"])
     yield Figure("Two threads' speed, over one's", ply["seconds"] / spz["seconds"])
+
+
+def memory_to_read(path: str) -> list[float]:
+    import resource
+
+    from nerfcli.splats.formats import read_splats
+
+    read_splats(path)
+    return [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9]
+
+
+def splat_memory(bench: Bench) -> Figures:
+    """A million splats with harmonics of degree 3. Any bytes are some splat."""
+    header = b"NGSP" + (3).to_bytes(4, "little") + (10**6).to_bytes(4, "little") + bytes([3, 12, 0, 0])
+    (bench.folder / "million.spz").write_bytes(gzip.compress(header + os.urandom(65 * 10**6), 1))
+    yield Figure("Peak memory to read an SPZ, GB", bench.inside(memory_to_read, "million.spz")[0], 0, 0.8)
 
 
 def spheres(bench: Bench) -> Figures:
@@ -406,9 +430,9 @@ def large_capture(bench: Bench) -> Figures:
 
 FIELDS = {"wire": 60, "fox": 120, "can-reposed": 120, "bonsai": 300, "fern": 300}
 FITS = [("lego", 15, 30), ("lego", 30, 270), ("clean", 30, 30), ("bonsai", 60, 240)]
-FITS += [(name, 60, 60) for name in CASUAL if name != "clean"]
+FITS += [(name, 60, 60) for name in (*CASUAL, "carton", "stitch") if name != "clean"]
 OTHERS = model, instructions, threads, corrections, busy, sampler, start, splat_files, spheres, can, fine_mesh
-OTHERS += resuming, kills, long_run, large_capture
+OTHERS += splat_memory, resuming, kills, long_run, large_capture
 ROWS: dict[str, Callable[[Bench], Figures]] = {
     **{
         f"{name}-{seconds}": partial(row, seconds)

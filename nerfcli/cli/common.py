@@ -81,7 +81,7 @@ class BoxOptions:
 
 @dataclass(kw_only=True)
 class SplatOption:
-    splat: Annotated[Path | None, tyro.conf.arg(metavar="FILE.ply|.spz")] = None
+    splat: Annotated[Path | None, tyro.conf.arg(metavar="FILE.ply|.spz|.sog|.glb")] = None
     """Draw this file from `nerfcli export splat` in place of the field."""
 
     def drawn(self, pipeline: "Pipeline") -> "Pipeline":

@@ -162,8 +162,8 @@ class FitOptions(PlacementOptions, JsonOption, RunOptions):
 class SplatOptions(FitOptions):
     """Turn the field into Gaussian splats, fit them to the photographs, and write them in the capture's coordinates."""
 
-    out: Annotated[Path, tyro.conf.arg(metavar="FILE.ply|.spz")]
-    """The file to write. An SPZ is a sixth of a PLY's size, or less."""
+    out: Annotated[Path, tyro.conf.arg(metavar="FILE.ply|.spz|.sog|.glb")]
+    """The file to write. An SPZ or a SOG is a sixth of a PLY's size, or less."""
 
 
 def splat(options: SplatOptions) -> Result:
@@ -182,9 +182,7 @@ def splat(options: SplatOptions) -> Result:
     to_capture = to_file.inverse().matrix + 0.0
     lines = [result.text]
     if settings.length:
-        lines.append(
-            f"Scale: {to_file.scale:.6g} of the file's units in one of the capture's. Neither format names a unit."
-        )
+        lines.append(f"Scale: {to_file.scale:.6g} of the file's units in one of the capture's. The file names no unit.")
     elif not settings.upright and (to_file.shift.any() or to_file.scale != 1):
         offset = " ".join(f"{value:.15g}" for value in to_capture[:3, 3])
         lines.append(
@@ -237,7 +235,7 @@ class PageOptions(FitOptions):
 
     out: Annotated[Path, tyro.conf.arg(metavar="FILE.html")]
     """The file to write."""
-    splat: Annotated[Path | None, tyro.conf.arg(metavar="FILE.ply|.spz")] = None
+    splat: Annotated[Path | None, tyro.conf.arg(metavar="FILE.ply|.spz|.sog|.glb")] = None
     """Take the splats of this file from `nerfcli export splat`, and fit none."""
     upright: bool = False
     """Changes nothing: a page is always upright."""
@@ -247,7 +245,7 @@ def page(options: PageOptions) -> Result:
     settings, out = settings_from(SplatSettings, options), options.out
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(
-            f"--out is {out}, but a page's name must end in .html. `nerfcli export splat` writes PLY or SPZ."
+            f"--out is {out}, but a page's name must end in .html. `nerfcli export splat` writes files of splats."
         )
 
     if settings.length:

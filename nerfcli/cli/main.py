@@ -38,7 +38,7 @@ COMMANDS = {
     "eval": Command("Render held-out views and score them", "Lower --resolution, or render a --crop"),
     "compare": Command("Score several runs alike, in one table", "Lower --resolution, or render a --crop"),
     "export mesh": Command("Write a coloured mesh", "Lower --resolution"),
-    "export splat": Command("Fit Gaussian splats, and write them as PLY or SPZ", "Lower --count"),
+    "export splat": Command("Fit Gaussian splats, and write them as PLY, SPZ, SOG or GLB", "Lower --count"),
     "export points": Command("Write a coloured point cloud", "Lower --count"),
     "export page": Command("Write a web page that shows the scene in real time", "Lower --count"),
     "export video": Command("Render a camera path", "Lower --resolution or --frames"),

@@ -26,6 +26,15 @@ class Similarity:
     def rigid(cls, matrix: np.ndarray) -> Self:
         return cls(matrix[:3, :3], 1.0, matrix[:3, 3])
 
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> Self | None:
+        """That of a matrix [3 or 4, 4]. None if it stretches or mirrors."""
+        with np.errstate(all="ignore"):
+            scale = np.cbrt(np.linalg.det(matrix[:3, :3]))
+            turn = matrix[:3, :3] / scale
+            keeps_shapes = np.isfinite(matrix).all() and scale > 0 and np.allclose(turn @ turn.T, np.eye(3), atol=1e-4)
+        return cls(turn, float(scale), matrix[:3, 3]) if keeps_shapes else None
+
     @property
     def matrix(self) -> np.ndarray:
         return np.vstack([np.column_stack([self.rotation * self.scale, self.shift]), [0, 0, 0, 1]])

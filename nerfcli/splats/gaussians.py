@@ -1,6 +1,7 @@
 """A scene as 3D Gaussians (Kerbl et al. 2023), in the conventions of their PLY files."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -14,6 +15,13 @@ from nerfcli.ops.reference import spherical_harmonics
 
 MAX_DEGREE = 3
 MORTON_BITS = 10  # for each axis
+CONSTANT_HARMONIC = 0.5 / math.sqrt(math.pi)
+SPLATS_AT_ONCE = 1 << 14
+
+
+def parts_of(count: int) -> Iterator[slice]:
+    """Of so many splats, so that work on them needs little memory besides its result. There is always one."""
+    return (slice(start, start + SPLATS_AT_ONCE) for start in range(0, max(count, 1), SPLATS_AT_ONCE))
 
 
 def harmonics_basis(directions: Tensor) -> Tensor:
@@ -31,11 +39,22 @@ class Splats:
     opacity_logits: Tensor  # [N]
     harmonics: Tensor  # [N, (degree + 1)^2, 3]
 
+    @staticmethod
+    def in_parts(count: int, make: Callable[[slice], "Splats"]) -> "Splats":
+        whole = Splats(*(values.new_empty(count, *values.shape[1:]) for values in vars(make(slice(0, 1))).values()))
+        for rows in parts_of(count):
+            whole[rows] = make(rows)
+        return whole
+
     def __len__(self) -> int:
         return len(self.means)
 
     def __getitem__(self, chosen: Tensor | slice) -> "Splats":
         return Splats(*(getattr(self, part.name)[chosen] for part in fields(self)))
+
+    def __setitem__(self, chosen: Tensor | slice, splats: "Splats") -> None:
+        for name, values in vars(splats).items():
+            getattr(self, name)[chosen] = values
 
     @property
     def degree(self) -> int:
@@ -51,7 +70,7 @@ class Splats:
             self.log_scales + math.log(similarity.scale),
             self.rotations @ times_turn.T,
             self.opacity_logits,
-            torch.einsum("jk,nkc->njc", mixing, self.harmonics).contiguous(),
+            (self.harmonics.flatten(1) @ torch.kron(mixing, torch.eye(3)).T).unflatten(1, (-1, 3)),
         )
 
 

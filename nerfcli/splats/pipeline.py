@@ -15,11 +15,10 @@ from nerfcli.geometry.rays import Crop, Rays, Size
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering import image
 from nerfcli.rendering.image import Picture
-from nerfcli.splats.formats import read_with_notes
-from nerfcli.splats.formats.spz import OTHER_AXES
-from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.formats import gltf, read_with_notes, spz
+from nerfcli.splats.gaussians import CONSTANT_HARMONIC, Splats
 from nerfcli.splats.kernels import kernels_for
-from nerfcli.splats.kernels.structures import CONSTANT_HARMONIC, Color, Pinhole, as_table, axes_of
+from nerfcli.splats.kernels.structures import Color, Pinhole, as_table, axes_of
 from nerfcli.splats.lenses import BORDER, Face, faces_of, is_pinhole, resampled
 
 NEAR = 0.01  # in the capture's units, as viewers have it, unless that would be much of the scene
@@ -172,15 +171,17 @@ def _painted_with_normals(splats: Splats, eye: Tensor) -> Splats:
 def open_splats(pipeline: Pipeline, path: Path) -> tuple[Splats, list[str]]:
     """A file's splats in the capture's coordinates, and its notes.
 
-    Programs differ by half a turn in an SPZ's axes, so the run's field decides.
+    Programs differ by half a turn in the axes of an SPZ or a GLB, so the run's field decides.
     """
     splats, notes = read_with_notes(path)
     sample = splats[:: len(splats) // TRIED_SPLATS + 1]
-    as_read, turned = (_agree(pipeline, each) for each in (sample, sample.moved(OTHER_AXES)))
+    turns = {"y and z": spz.OTHER_AXES, "x and y": gltf.OTHER_AXES}
+    as_read, tried = _agree(pipeline, sample), {axes: _agree(pipeline, sample.moved(turns[axes])) for axes in turns}
+    axes, turned = max(tried.items(), key=lambda item: int(item[1].sum()))
     # McNemar's test, at four standard deviations, so that chance never turns a scene that is the same either way.
     if turned.sum() - as_read.sum() > 4 * (turned != as_read).sum().sqrt():
-        log.info(f"{path} fits the run only with y and z reversed, as some programs convert an SPZ. It is turned back.")
-        splats = splats.moved(OTHER_AXES)
+        log.info(f"{path} fits the run only with {axes} reversed, as some programs convert splats. It is turned back.")
+        splats = splats.moved(turns[axes])
     return splats, notes
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 import nerfcli
 from nerfcli.data.synthetic import write_scene
 from nerfcli.splats.fitting.loop import Fit
-from nerfcli.splats.formats import ply, read_splats, read_with_notes, spz, write_splats
+from nerfcli.splats.formats import gltf, ply, read_splats, read_with_notes, spz, write_splats
 
 SHORT = "--max-steps", 40, "--count", 500
 
@@ -87,10 +87,12 @@ def test_an_upright_file_stands_on_its_floor_and_is_still_drawn_in_place(cli, tr
     assert suffix == ".ply" or gzip.decompress(out.read_bytes()).endswith(spz.IN_PLY_AXES)
 
 
-@pytest.mark.parametrize("suffix", [".ply", ".spz"])
-def test_a_file_that_a_converter_left_half_a_turn_off_is_turned_back(cli, trained_run, fitted, tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "source"), [(".ply", spz), (".spz", spz), (".glb", gltf)])
+def test_a_file_that_a_converter_left_half_a_turn_off_is_turned_back(
+    cli, trained_run, fitted, tmp_path, suffix, source
+):
     out, report = fitted
-    write_splats(tmp_path / f"a{suffix}", read_splats(out).moved(spz.OTHER_AXES))
+    write_splats(tmp_path / f"a{suffix}", read_splats(out).moved(source.OTHER_AXES))
     status, scores, errors = cli("eval", trained_run, "--splat", tmp_path / f"a{suffix}", "--json")
     assert (status, "turned back" in errors) == (0, True)
     assert json.loads(scores)["psnr"] == pytest.approx(report["psnr"], abs=0.2)
@@ -136,7 +138,7 @@ def test_the_subject_is_cut_from_its_ground_and_stands_at_its_real_height(cli, o
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        (("--out", "a.obj"), ".ply or .spz"),
+        (("--out", "a.obj"), ".ply, .spz, .sog or .glb"),
         (("--out", "a.ply", "--count", 0), "--count"),
         (("--out", "a.ply", "--count", 10**9), "--count"),
         (("--out", "a.ply", "--max-seconds", "nan"), "--max-seconds"),

@@ -21,9 +21,8 @@ from nerfcli.splats.fitting.growth import regrown
 from nerfcli.splats.fitting.plan import plan_fit
 from nerfcli.splats.fitting.seeding import seed
 from nerfcli.splats.fitting.views import photograph_views, rendered_views, with_trust
-from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.gaussians import CONSTANT_HARMONIC, Splats
 from nerfcli.splats.kernels.structures import (
-    CONSTANT_HARMONIC,
     COVERAGE,
     ERROR_SUM,
     PIXEL,

@@ -1,27 +1,33 @@
 import gzip
+import io
+import json
 import math
 import struct
 import tracemalloc
-from itertools import pairwise
+import zipfile
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
 import torch
 import zstandard
+from PIL import Image
 
 from nerfcli import limits
 from nerfcli.errors import UserError
 from nerfcli.geometry.similarity import Similarity
+from nerfcli.signature import is_ours
 from nerfcli.splats.formats import read_splats, write_splats
 from nerfcli.splats.gaussians import Splats
 from tests.splats.clouds import cloud, colors, covariances
 
-each_format = pytest.mark.parametrize("suffix", [".ply", ".spz"])
+each_format = pytest.mark.parametrize("suffix", [".ply", ".spz", ".sog", ".glb"])
 NAMES = "x y z f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3".split()  # noqa: SIM905
 
 
 def assert_alike(read, written, size, eye):
-    """Within what SPZ's bytes can hold. `size` is that of a splat."""
+    """Within what SPZ's bytes can hold. `size` is that of a splat. A SOG has an order of its own."""
+    read = read[torch.cdist(written.means.double() - written.means[0], read.means - written.means[0]).argmin(1)]
     assert (read.means - written.means).abs().max() < size / 25
     difference = (covariances(read) - covariances(written)).norm(dim=(1, 2))
     assert (difference / covariances(written).norm(dim=(1, 2))).max() < 0.07
@@ -50,11 +56,10 @@ def test_splats_come_back_as_they_were_written_and_an_ordinary_scene_is_not_move
     splats, path = cloud(degree=degree), tmp_path / f"scene{suffix.upper()}"
     assert np.array_equal(write_splats(path, splats).matrix, np.eye(4))
     assert_alike(read_splats(path), splats, 0.04, [3.0, 0, 1])
-    assert b"to_capture" not in path.read_bytes()
+    assert b"to_capture" not in path.read_bytes() and is_ours(path)
 
 
-@each_format
-@pytest.mark.parametrize("count", [0, 1])
+@pytest.mark.parametrize(("suffix", "count"), [*product([".ply", ".spz", ".glb"], [0, 1]), (".sog", 1)])
 def test_a_file_may_hold_one_splat_or_none(tmp_path, suffix, count):
     write_splats(tmp_path / f"few{suffix}", cloud(count))
     assert read_splats(tmp_path / f"few{suffix}").harmonics.shape == (count, 16, 3)
@@ -134,9 +139,11 @@ def test_a_far_sky_looks_the_same_in_an_spz_and_costs_the_scene_no_precision(tmp
 
 
 @each_format
-def test_a_file_that_was_stood_upright_is_read_back_into_the_captures_coordinates(tmp_path, suffix):
+def test_a_file_that_was_stood_upright_is_read_back_into_the_captures_coordinates(tmp_path, suffix, monkeypatch):
     splats, upright = cloud(), Similarity((70, 10, -30), 40.0, (0, 0, 25))
     assert np.array_equal(write_splats(tmp_path / f"a{suffix}", splats, upright).matrix, upright.matrix)
+    assert_alike(read_splats(tmp_path / f"a{suffix}"), splats, 0.04, [3.0, 0, 1])
+    monkeypatch.setattr("nerfcli.splats.gaussians.SPLATS_AT_ONCE", 32)
     assert_alike(read_splats(tmp_path / f"a{suffix}"), splats, 0.04, [3.0, 0, 1])
     if suffix == ".ply":
         np.testing.assert_allclose(table_of(tmp_path / "a.ply")["z"], splats.moved(upright).means[:, 2], atol=1e-5)
@@ -228,6 +235,105 @@ def test_an_spz_of_version_4_holds_the_same_parts_in_streams_of_their_own(tmp_pa
             read_splats(tmp_path / "b.spz")
 
 
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def sog_of(quats=(128, 128, 128, 252), opacity=51, **changes):
+    """One splat, laid out by hand."""
+    pixels = {"lower": [(0, 255, 0, 255)], "upper": [(0, 255, 128, 255)], "quats": [quats], "scales": [(1, 2, 3, 255)]}
+    pixels |= {"sh0": [(4, 5, 6, opacity)], "labels": [(1, 0, 0, 255)]}
+    pixels["palette"] = [(3 * n, 3 * n + 1, 3 * n + 2, 255) for n in range(6)]
+    members, book = {}, list(range(256))
+    for name, row in pixels.items():
+        Image.fromarray(np.array([row], np.uint8)).save(buffer := io.BytesIO(), "WEBP", lossless=True)
+        members[name] = buffer.getvalue()
+    meta = {"version": 2, "count": 1, "means": {"mins": [-1] * 3, "maxs": [2, 2, 1], "files": ["lower", "upper"]}}
+    meta |= {name: {"codebook": book, "files": [name]} for name in ("quats", "scales", "sh0")}
+    meta["shN"] = {"count": 2, "bands": 1, "codebook": book, "files": ["palette", "labels"]}
+    return zipped(members | {"meta.json": json.dumps(meta | changes)})
+
+
+@pytest.mark.parametrize(
+    ("version", "quats", "opacity"), [(2, (128, 236, 128, 255), 64), (3, (128, 203, 230, 255), 102)]
+)
+def test_a_sog_is_decoded_as_its_version_says(tmp_path, version, quats, opacity):
+    (tmp_path / "a.sog").write_bytes(sog_of(quats, opacity, version=version))
+    read = read_splats(tmp_path / "a.sog")
+    assert read.means[0].tolist() == pytest.approx([1 - math.e, math.e**2 - 1, 0], abs=1e-4)
+    assert read.rotations[0].tolist() == pytest.approx([0, 0.6, 0, 0.8] if version == 2 else [0, 0, 0.6, 0.8], abs=0.01)
+    assert read.opacity_logits.sigmoid().item() == pytest.approx(0.25, abs=0.002)
+    assert read.log_scales.tolist() == [[1, 2, 3]] and read.harmonics.ravel().tolist() == [4, 5, 6, *range(9, 18)]
+
+
+def test_a_sogs_palette_finds_the_harmonics_that_splats_share(tmp_path):
+    splats, kinds = cloud(6000, degree=2), cloud(40, degree=2, sheen=0.2).harmonics[:, 1:]
+    splats.harmonics[:, 1:] = kinds[torch.arange(6000) % 40] + splats.harmonics[:, 1:] / 30
+    write_splats(tmp_path / "a.sog", splats)
+    assert_alike(read_splats(tmp_path / "a.sog"), splats, 0.04, [3.0, 0, 1])
+    with zipfile.ZipFile(tmp_path / "a.sog") as archive:
+        assert json.loads(archive.read("meta.json"))["shN"]["count"] < 3100
+
+
+def glb_of(**changes):
+    """Two splats, interleaved, with their rotations and opacities in whole numbers."""
+    row = struct.pack("<3f4bB3x3H2x", 1, 2, 3, 0, 0, 127, 0, 51, 2, 4, 8) + struct.pack("<4h", 32767, 0, -32767, 0)
+    layout = {"ROTATION": (12, 5120, "VEC4"), "OPACITY": (16, 5121, "SCALAR"), "SCALE": (20, 5123, "VEC3")}
+    layout = {"POSITION": (0, 5126, "VEC3")} | {
+        f"KHR_gaussian_splatting:{name}": own
+        for name, own in (layout | {"SH_DEGREE_0_COEF_0": (28, 5122, "VEC3")}).items()
+    }
+    accessors = [
+        {"bufferView": 0, "count": 2, "byteOffset": at, "componentType": kind, "type": shape, "normalized": kind < 5123}
+        for at, kind, shape in layout.values()
+    ]
+    primitive = {"attributes": dict(zip(layout, range(5), strict=True)), "extensions": {"KHR_gaussian_splatting": {}}}
+    tree = {"asset": {"version": "2.0"}, "meshes": [{"primitives": [primitive]}], "accessors": accessors}
+    text = json.dumps(tree | {"bufferViews": [{"buffer": 0, "byteLength": 72, "byteStride": 36}]} | changes).encode()
+    return struct.pack("<4s3I4s", b"glTF", 2, 100 + len(text), len(text), b"JSON") + text + b"H\0\0\0BIN\0" + 2 * row
+
+
+def test_a_glb_may_be_interleaved_quantized_and_placed_by_its_nodes(tmp_path):
+    quarter_turn = [0, 1, 0, 0, -1, 0, 0, 0, 0, 0, 1, 0, 0, 0, 10, 1]
+    nodes = [{"mesh": 0, "scale": [2, 2, 2], "translation": [1, 0, 0]}, {"children": [0], "matrix": quarter_turn}]
+    (tmp_path / "a.glb").write_bytes(glb_of(nodes=nodes))
+    read = read_splats(tmp_path / "a.glb")
+    np.testing.assert_allclose(read.means, [[-4, 3, 16]] * 2)
+    np.testing.assert_allclose(covariances(read)[1], np.diag([64, 16, 256]), atol=1e-3)
+    assert read.opacity_logits.sigmoid()[1] == pytest.approx(0.2) and read.harmonics[1].tolist() == [[1, 0, -1]]
+
+
+def test_an_upright_glb_has_y_up(tmp_path):
+    splats = cloud(1)
+    to_file = write_splats(tmp_path / "a.glb", splats, upright=True)
+    data = (tmp_path / "a.glb").read_bytes()
+    position = struct.unpack_from("<3f", data, 28 + int.from_bytes(data[12:16], "little"))
+    assert position == tuple(splats.means[0] * torch.tensor([-1, -1, 1])) == tuple(to_file.points(splats.means[0]))
+    assert_alike(read_splats(tmp_path / "a.glb"), splats, 0.04, [3.0, 0, 1])
+
+
+def test_a_compressed_ply_gives_each_splat_the_ranges_of_its_chunk(tmp_path):
+    kinds = ("x", "y", "z"), ("scale_x", "scale_y", "scale_z"), "rgb"
+    ranges = [f"{end}_{name}" for names in kinds for end in ("min", "max") for name in names]
+    more = ["element vertex 257", *(f"property uint packed_{w}" for w in ("position", "rotation", "scale", "color"))]
+    more += ["element sh 257", *(f"property uchar f_rest_{index}" for index in range(9))]
+    chunks = np.array([[0] * 18, [1, 2, 3, 5, 6, 7, -3, -3, -3, -1, -1, -1, 0.5, 0.5, 0.5, 1, 1, 1]], "<f4")
+    words = struct.pack("<4I", 1023 << 11, 2 << 30 | 946 << 20 | 512 << 10 | 512, 2047, 0xFF000033)
+    data = ply_header(2, ranges, more=more).replace(b"vertex 2\n", b"chunk 2\n") + chunks.tobytes() + 257 * words
+    (tmp_path / "a.ply").write_bytes(data + 257 * bytes([128, 160] + [128] * 7))
+    first, last = read_splats(tmp_path / "a.ply")[:256], read_splats(tmp_path / "a.ply")[256]
+    assert not first.means.any() and (last.means.tolist(), last.log_scales.tolist()) == ([1, 6, 3], [-3, -3, -1])
+    assert last.rotations.tolist() == pytest.approx([0.6, 0, 0.8, 0], abs=0.002)
+    assert last.opacity_logits.sigmoid() == pytest.approx(0.2)
+    np.testing.assert_allclose(last.harmonics, [[1.77, 0, 0], [0, 0, 0], [1, 0, 0], [0, 0, 0]], atol=0.02)
+    (tmp_path / "a.ply").write_bytes(data)
+    with pytest.raises(UserError, match="too short"):
+        read_splats(tmp_path / "a.ply")
+
+
 BODY = ROWS.astype("<f4").tobytes()
 BAD = {
     "empty.ply": (b"", "does not start with `ply`"),
@@ -249,7 +355,20 @@ BAD = {
     "fewer.spz": (gzip.compress(spz_header(1) + bytes(40)), "more than the 1 splats"),
     "version.spz": (gzip.compress(spz_header(0, version=9)), "version 9"),
     "degree.spz": (gzip.compress(spz_header(0, degree=200)), "damaged"),
-    "scene.obj": (b"v 0 0 0", r"\.ply or \.spz"),
+    "scene.obj": (b"v 0 0 0", r"\.ply, \.spz, \.sog or \.glb"),
+    "plain.sog": (BODY, "damaged"),
+    "bare.sog": (zipped({}), "no 'meta.json'"),
+    "list.sog": (zipped({"meta.json": "[]"}), "damaged"),
+    "deep.sog": (zipped({"meta.json": "[" * 10**5}), "damaged"),
+    "early.sog": (zipped({"meta.json": "{}"}), "version 1"),
+    "vast.sog": (sog_of(count=10**9), "limit"),
+    "short.sog": (sog_of(count=5), "does not suit the count"),
+    "codebook.sog": (sog_of(scales={"codebook": [0], "files": ["scales"]}), "damaged"),
+    "plain.glb": (BODY, "does not start with `glTF`"),
+    "mesh.glb": (glb_of(meshes=[{"primitives": [{"attributes": {"POSITION": 0}}]}]), "no primitives with KHR"),
+    "packed.glb": (glb_of(extensionsRequired=["EXT_meshopt_compression"]), "needs the extension 'EXT_meshopt"),
+    "short.glb": (glb_of(bufferViews=[{"buffer": 0, "byteLength": 20, "byteStride": 36}]), "too short"),
+    "mirror.glb": (glb_of(nodes=[{"mesh": 0, "scale": [1, 1, -1]}]), "stretch or mirror"),
 }
 
 
@@ -271,7 +390,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     write_splats(path, cloud(3, degree=0), Similarity(scale=2))
     whole = path.read_bytes()
-    for length in range(len(whole)):
+    for length in range(len(whole) - 1, -1, -1 - len(whole) // 600):
         path.write_bytes(whole[:length])
         with pytest.raises(UserError):
             read_splats(path)

@@ -27,6 +27,7 @@ class Header:
     elements: list[str] = field(default_factory=list)
     properties: dict[str, str] = field(default_factory=dict)  # of the first element
     comments: list[str] = field(default_factory=list)
+    later: list["Header"] = field(default_factory=list)  # the other elements; a list property's type is empty
 
 
 def read_ply_points(path: Path) -> Array:
@@ -61,9 +62,14 @@ def read_header(file: BinaryIO) -> Header:
             case ["element", name, count]:
                 if not (count.isascii() and count.isdigit() and len(count) < 30):
                     raise ValueError("a count in its header is not a whole number")
-                header.count = header.count if header.elements else int(count)
+                if header.elements:
+                    header.later.append(Header(header.format, int(count)))
+                else:
+                    header.count = int(count)
                 header.elements.append(name)
-            case ["property", *kind, name] if len(header.elements) == 1:
+            case ["property", *kind, name] if header.later:
+                header.later[-1].properties[name] = TYPES.get(" ".join(kind), "")
+            case ["property", *kind, name] if header.elements:
                 if " ".join(kind) not in TYPES or name in header.properties:
                     raise ValueError(f"the property {name!a} is repeated, or is not a plain number")
                 header.properties[name] = TYPES[kind[0]]

@@ -10,8 +10,8 @@ from torch import Tensor
 from nerfcli.errors import UserError
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.fitting.views import trace
-from nerfcli.splats.gaussians import Splats
-from nerfcli.splats.kernels.structures import CONSTANT_HARMONIC, View
+from nerfcli.splats.gaussians import CONSTANT_HARMONIC, Splats
+from nerfcli.splats.kernels.structures import View
 from nerfcli.splats.pipeline import backdrop
 
 CANDIDATES = 8  # for each seed

@@ -1,29 +1,30 @@
 """Splat files. They carry notes where other readers do not look, such as the way back to the capture's coordinates."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from nerfcli.errors import UserError, log
 from nerfcli.files import replacing
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.signature import SIGNATURE
-from nerfcli.splats.formats import ply, spz
-from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.formats import gltf, ply, sog, spz
+from nerfcli.splats.gaussians import Splats, parts_of
 
 RECORD = "nerfcli to_capture"  # then the top three rows of a 4x4 matrix
-FORMATS = {".ply": ply, ".spz": spz}
+FORMATS = {".ply": ply, ".spz": spz, ".sog": sog, ".glb": gltf}
+_MISSHAPEN = LookupError, TypeError, AttributeError, OverflowError, RecursionError  # what JSON of another shape raises
 
 
 def require_splat_suffix(path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
-        raise UserError(f"{path} is not the name of a splat file. Give one that ends in {' or '.join(FORMATS)}.")
+        raise UserError(f"{path} is not the name of a splat file. Give one that ends in .ply, .spz, .sog or .glb.")
 
 
 def read_splats(path: Path | str) -> Splats:
-    """The splats of a PLY or SPZ file, taken back to the capture's coordinates if the file says how."""
+    """The splats of a file in any of the formats, taken back to the capture's coordinates if the file says how."""
     return read_with_notes(Path(path))[0]
 
 
@@ -37,17 +38,23 @@ def read_with_notes(path: Path) -> tuple[Splats, list[str]]:
         raise
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Give a file from `nerfcli export splat`.") from error
-    except ValueError as error:
+    except (ValueError, *_MISSHAPEN) as error:
+        cause = f"{error!s:.200}" if isinstance(error, ValueError) else "its description of them is damaged"
         raise UserError(
-            f"{path} cannot be read as Gaussian splats: {error!s:.200}. Give a whole file from `nerfcli export splat`."
+            f"{path} cannot be read as Gaussian splats: {cause}. Give a whole file from `nerfcli export splat`."
         ) from error
-    return (splats.moved(to_capture) if to_capture else splats), notes
+    if to_capture:
+        for rows in parts_of(len(splats)):
+            splats[rows] = splats[rows].moved(to_capture)
+    return splats, notes
 
 
 def _finite(splats: Splats, path: Path) -> Splats:
     """Other trainers write the splats that diverged, too. A quaternion of zeros is no rotation either."""
-    parts = [part.isfinite().unsqueeze(-1).flatten(1).all(1) for part in vars(splats).values()]
-    sound = torch.stack([*parts, splats.rotations.any(1)]).all(0)
+    sound = splats.rotations.any(1)
+    for rows in parts_of(len(splats)):
+        for values in vars(splats[rows]).values():
+            sound[rows] &= values.isfinite().unsqueeze(-1).flatten(1).all(1)
     if sound.all():
         return splats
     if not sound.any():
@@ -67,7 +74,7 @@ def write_splats(
 ) -> Similarity:
     """Write splats that are in the capture's coordinates. `placement` moves them in the file, as --upright does.
 
-    `upright` says that -y is up after that.
+    `upright` says that -y is up after that. A GLB is then turned to have y up.
 
     Returns the similarity from the capture's coordinates to the file's. It is `placement`, and then an offset or a
     change of unit if the format's numbers cannot hold the scene as it stands.
@@ -76,6 +83,8 @@ def write_splats(
     require_splat_suffix(path)
     writer = FORMATS[path.suffix.lower()]
     to_file = placement or Similarity()
+    if upright and writer is gltf:
+        to_file = to_file.then(gltf.OTHER_AXES)
     if len(splats):
         to_file = to_file.then(writer.holding(splats.moved(to_file)))
     with replacing(path) as partial, partial.open("wb") as file:
@@ -94,14 +103,7 @@ def find_record(notes: list[str]) -> Similarity | None:
     numbers = next((note.removeprefix(RECORD).split() for note in notes if note.startswith(RECORD)), None)
     if numbers is None:
         return None
-    damaged = ValueError(f"its `{RECORD}` line is damaged")
-    try:
-        matrix = np.array(numbers, float).reshape(3, 4)
-    except ValueError:
-        raise damaged from None
-    with np.errstate(all="ignore"):
-        scale = np.cbrt(np.linalg.det(matrix[:, :3]))
-        turn = matrix[:, :3] / scale
-        if not (np.isfinite(matrix).all() and scale > 0 and np.allclose(turn @ turn.T, np.eye(3), atol=1e-4)):
-            raise damaged
-    return Similarity(turn, float(scale), matrix[:, 3])
+    with suppress(ValueError):
+        if to_capture := Similarity.of(np.array(numbers, float).reshape(3, 4)):
+            return to_capture
+    raise ValueError(f"its `{RECORD}` line is damaged")

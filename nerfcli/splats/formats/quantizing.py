@@ -12,6 +12,7 @@ from nerfcli.splats.gaussians import MAX_DEGREE, Splats, fine_size
 MIN_LOG_SCALE, LOG_SCALE_STEP = -10.0, 1 / 16
 MAX_LOG_SCALE = MIN_LOG_SCALE + 255 * LOG_SCALE_STEP
 COLOR_SCALE = 0.15
+LOGIT_MARGIN = 1e-4  # keeps the logit of an opacity of 0 or 1 finite
 MAX_POSITION = (1 << 23) - 1
 FRACTIONAL_BITS = (4, 22)
 STEPS_PER_SPLAT = 16  # of position, at least, in a fine splat's standard deviation
@@ -39,6 +40,9 @@ class Packed:
     @property
     def parts(self) -> list[np.ndarray]:
         return [self.positions, self.opacities, self.colors, self.scales, self.rotations, self.harmonics]
+
+    def __getitem__(self, rows: slice) -> "Packed":
+        return Packed(self.fractional_bits, *(part[rows] for part in self.parts))
 
 
 def change_of_unit(splats: Splats) -> Similarity:
@@ -92,16 +96,27 @@ def unpack(packed: Packed) -> Splats:
         torch.from_numpy(packed.fixed_positions / 2**packed.fractional_bits),
         scales * LOG_SCALE_STEP + MIN_LOG_SCALE,
         _unpack_rotations(packed.rotations),
-        (opacities[:, 0] / 255).logit(1e-4),
+        (opacities[:, 0] / 255).logit(LOGIT_MARGIN),
         torch.cat([(colors / 255 - 0.5) / COLOR_SCALE, higher / 128 - 1], 1).unflatten(1, (-1, 3)),
     )
 
 
+def smallest_three(unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Unit quaternions [N, 4] without their largest part, which is made positive, and that part's number [N, 1]."""
+    largest = np.abs(unit).argmax(1)[:, None]
+    return (unit * np.sign(np.take_along_axis(unit, largest, 1)))[np.arange(4) != largest].reshape(-1, 3), largest
+
+
+def with_largest(others: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    """The inverse of `smallest_three`, in float32."""
+    unit = np.sqrt((1 - (others**2).sum(1, keepdims=True)).clip(min=0), dtype=np.float32).repeat(4, 1)
+    unit[np.arange(4) != largest] = others.ravel()
+    return unit
+
+
 def _pack_rotations(rotations: torch.Tensor) -> np.ndarray:
     """Two bits say which of x, y, z and w is largest. It is made positive, and the others get a sign and nine bits."""
-    unit = torch.nn.functional.normalize(rotations).numpy()[:, [1, 2, 3, 0]]
-    largest = np.abs(unit).argmax(1)[:, None]
-    others = (unit * np.sign(np.take_along_axis(unit, largest, 1)))[np.arange(4) != largest].reshape(-1, 3)
+    others, largest = smallest_three(torch.nn.functional.normalize(rotations).roll(-1, 1).numpy())
     codes = (np.abs(others) * math.sqrt(2) * 511).round().clip(max=511).astype(np.int64) | (others < 0) << 9
     return (largest << 30 | (codes << [20, 10, 0]).sum(1, keepdims=True)).astype("<u4").view(np.uint8)
 
@@ -113,6 +128,4 @@ def _unpack_rotations(data: np.ndarray) -> torch.Tensor:
         words = data.view("<u4").astype(np.int64)
         codes = words >> [20, 10, 0]
         others, left_out = (codes & 511) / 511 / math.sqrt(2) * np.where(codes & 512, -1, 1), words >> 30
-    unit = np.sqrt((1 - (others**2).sum(1, keepdims=True)).clip(min=0)).repeat(4, 1)
-    unit[np.arange(4) != left_out] = others.ravel()
-    return torch.from_numpy(unit[:, [3, 0, 1, 2]].astype(np.float32, order="C"))
+    return torch.from_numpy(with_largest(others, left_out)).roll(1, 1)

@@ -82,8 +82,9 @@ def read(file: BinaryIO) -> tuple[Splats, list[str]]:
             raise ValueError("it starts with neither gzip's header nor SPZ's")
     except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError, struct.error) as error:
         raise ValueError("it is cut short or damaged") from error
-    splats, fields = quantizing.unpack(packed), start[10:].decode("latin-1").split("\0")[:2]
-    return (splats if IN_PLY_AXES in extensions else splats.moved(OTHER_AXES)), "\n".join(fields).split("\n")
+    turn = Similarity() if IN_PLY_AXES in extensions else OTHER_AXES
+    splats = Splats.in_parts(len(packed.positions), lambda rows: quantizing.unpack(packed[rows]).moved(turn))
+    return splats, "\n".join(start[10:].decode("latin-1").split("\0")[:2]).split("\n")
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,9 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Crop
 from nerfcli.rendering.image import Picture
-from nerfcli.splats.gaussians import Splats, harmonics_basis
+from nerfcli.splats.gaussians import CONSTANT_HARMONIC, Splats, harmonics_basis
 from nerfcli.splats.kernels.structures import (
     AGE,
-    CONSTANT_HARMONIC,
     DILATION,
     FAINTEST,
     HUBER_KNEE,

@@ -1,6 +1,5 @@
 """What the kernels take. csrc/cpu/splats.h has the same layouts."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nerfcli.ops.grid_layout import table_zeros_like
-from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.gaussians import Splats, parts_of
 
 Color = tuple[float, float, float]
 
@@ -22,7 +21,6 @@ STOP = 1e-4  # a pixel is finished when less light than this gets through
 PIXEL_FILTER = 0.05
 
 HUBER_KNEE = 0.1
-CONSTANT_HARMONIC = 0.5 / math.sqrt(math.pi)
 
 GROUP = 16
 # The rows of a table: mean, log scales, rotation, opacity's logit, and then red, green and blue of each harmonic.
@@ -130,7 +128,12 @@ def in_rows(rows: Tensor) -> Splats:
 
 def as_table(splats: Splats | Tensor) -> Tensor:
     """Of splats or of their rows. Invisible ones fill up the last group."""
-    table = grouped(splats if isinstance(splats, Tensor) else as_rows(splats))
+    if isinstance(splats, Tensor):
+        table = grouped(splats)
+    else:
+        table = table_zeros_like(torch.empty(()).expand(-(-len(splats) // GROUP), as_rows(splats[:0]).shape[1], GROUP))
+        for rows in parts_of(len(splats)):
+            table[rows.start // GROUP : rows.stop // GROUP] = grouped(as_rows(splats[rows]))
     if spare := -len(splats) % GROUP:
         table[-1, OPACITY, -spare:] = -100
     return table
