@@ -10,7 +10,6 @@ import gzip
 import json
 import math
 import os
-import random
 import re
 import subprocess
 import sys
@@ -181,25 +180,6 @@ def instructions(bench: Bench) -> Figures:
     for name in bench.nerfcli("doctor")["cpu"]["instruction_sets"]:
         trained = bench.train("lego", f"--max-seconds {bench.budget(15)}", NERFCLI_INSTRUCTION_SET=name)
         yield from costs(trained, bench.nerfcli("eval", trained["run"], NERFCLI_INSTRUCTION_SET=name), f"{name}: ")
-
-
-def same_work(bench: Bench, options: str = "", **environment: str) -> float:
-    """Million samples a second. With steps as the budget, the model and the batches do not depend on the speed."""
-    options += f" --max-steps {bench.budget(800)} --train.batch-samples 49152"
-    return bench.train("lego", options, **environment)["samples_per_second"] / 1e6
-
-
-def threads(bench: Bench) -> Figures:
-    """The best of three turns each, since a shared machine's speed drifts."""
-    one, two = np.max([[same_work(bench, OMP_NUM_THREADS=count) for count in "12"] for _ in range(3)], 0)
-    yield Figure("One thread: million samples a second", one)
-    yield Figure("Two threads over one", two / one)
-
-
-def corrections(bench: Bench) -> Figures:
-    plain = same_work(bench)
-    for option in ("--train.appearance", "--train.refine-poses"):
-        yield Figure(f"Share of the speed with {option}", same_work(bench, option) / plain)
 
 
 def busy(bench: Bench) -> Figures:
@@ -373,21 +353,6 @@ def resuming(bench: Bench) -> Figures:
         yield Figure(f"{label}: Seconds", report["seconds"])
 
 
-def kills(bench: Bench) -> Figures:
-    """A checkpoint follows every round, so many kills land in a save. One that does not open fails the row."""
-    chance, partials, count = random.Random(0), set(), bench.budget(20)
-    for _ in range(count):
-        options = "--max-steps 1000000000 --config preview --checkpoint.every-seconds 0"
-        with bench.started(*bench.training("lego", "killed", options)) as process:
-            wait_for(process, FIRST_STEP)
-            time.sleep(chance.uniform(1, 2))
-            process.kill()
-        partials |= set(bench.folder.glob("killed/.*partial*"))
-        bench.nerfcli("eval killed --views 1 --resolution 32")
-    yield Figure("Kills, after each of which the run opened", count)
-    yield Figure("Those in mid-save", len(partials))
-
-
 def linked(bench: Bench, count: int) -> str:
     """A capture of hard links to 100 JPEGs of 1600x1200, so that decoding is measured but a slow disk is not.
 
@@ -430,9 +395,9 @@ def large_capture(bench: Bench) -> Figures:
 
 FIELDS = {"wire": 60, "fox": 120, "can-reposed": 120, "bonsai": 300, "fern": 300}
 FITS = [("lego", 15, 30), ("lego", 30, 270), ("clean", 30, 30), ("bonsai", 60, 240)]
-FITS += [(name, 60, 60) for name in (*CASUAL, "carton", "stitch") if name != "clean"]
-OTHERS = model, instructions, threads, corrections, busy, sampler, start, splat_files, spheres, can, fine_mesh
-OTHERS += splat_memory, resuming, kills, long_run, large_capture
+FITS += [(name, 60, 60) for name in CASUAL if name != "clean"]
+OTHERS = model, instructions, busy, sampler, start, splat_files, spheres, can, fine_mesh
+OTHERS += splat_memory, resuming, long_run, large_capture
 ROWS: dict[str, Callable[[Bench], Figures]] = {
     **{
         f"{name}-{seconds}": partial(row, seconds)

@@ -3,6 +3,7 @@
 It also resumes a run, exports it and draws a frame of the viewer.
 It runs from a plain checkout, builds nothing, needs no network, and ends within ten minutes. Each part has a process
 of its own, since one fault on a card breaks every later call in its process. Exits with 1 if any part fails.
+docs/gpu.md has the keys, and the commands that look for bad addresses.
 """
 
 import argparse
@@ -38,11 +39,6 @@ LINES_OF_A_FAILURE = 40
 USES = ("resume", "export", "view")
 FRAME = (160, 120)
 MAX_FRAME_DIFFERENCE = 1.0  # the mean, of 255, between the device's frame and the CPU's
-ADVICE = """Only a card can show a bad address, or a read of memory that nothing has written. Run these too:
-  export PYTORCH_NO_CUDA_MEMORY_CACHING=1
-  compute-sanitizer --tool memcheck python -m pytest tests/ops -m gpu
-  compute-sanitizer --tool initcheck python -m pytest tests/ops -m gpu
-racecheck adds little, since it sees only shared memory."""
 
 
 def measure(data: Path, device_name: str, backend: str, seconds: float, views: int) -> dict[str, Any]:
@@ -210,8 +206,6 @@ def main() -> int:
             return 0
         report = check(data, options, deadline)
     print(json.dumps(report, indent=2))
-    if options.device == "cuda":
-        print(ADVICE, file=sys.stderr)
     return 0 if report["ok"] else 1
 
 

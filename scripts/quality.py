@@ -91,7 +91,7 @@ def true_shape(trial: Trial) -> Figures:
 
 
 class Row(NamedTuple):
-    capture: str  # in SHARED/data, or one that SHARED/captures/harder.py writes
+    capture: str  # in SHARED/data, or one that a script of SHARED/captures writes
     downscale: float
     measures: tuple[Callable[[Trial], Figures], ...] = ()
     steps: int = 1200
@@ -109,6 +109,7 @@ ROWS = {
     "off-path": Row("off-path", 2),
     "bad-frames": Row("bad-frames", 2),
     "backdrop": Row("on-white", 2),
+    "thin-parts": Row("wire", 2),
 }
 
 
@@ -121,11 +122,13 @@ def start_worker(shared: Path) -> None:
 def capture_at(shared: Path, name: str, captures: Path) -> Path:
     if (shared / "data" / name).is_dir():
         return shared / "data" / name
-    if not (captures / name).exists():
-        import_module("harder").write(
-            shared / "data" / ("lego" if name == "on-white" else "bonsai"), name, captures / name
-        )
-    return captures / name
+    if (folder := captures / name).exists():
+        return folder
+    if name == "wire":
+        import_module("wire").write(folder)
+    else:
+        import_module("harder").write(shared / "data" / ("lego" if name == "on-white" else "bonsai"), name, folder)
+    return folder
 
 
 def held_out(pipeline: nerfcli.Pipeline, data: Path, downscale: float, scratch: Path) -> Figures:

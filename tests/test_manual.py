@@ -42,8 +42,8 @@ def examples(page, *languages):
     return "".join(code for language, code in FENCED.findall(text_of(page)) if language in languages)
 
 
-def commands(page, *programs):
-    lines = examples(page, "", "sh").replace("\\\n", "").splitlines()
+def commands(page, *programs, languages=("", "sh")):
+    lines = examples(page, *languages).replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True) for line in lines if line.split(" ")[0] in programs]
 
 
@@ -83,7 +83,7 @@ def test_the_readmes_make_targets_exist():
 
 @each_page
 def test_every_command_shown_is_accepted(page):
-    for _, *words in commands(page, "nerfcli"):
+    for _, *words in commands(page, "nerfcli", languages=("", "sh", "console")):
         length = 2 if words[0] == "export" else 1
         parse(" ".join(words[:length]), words[length:])
 

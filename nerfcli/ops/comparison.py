@@ -66,12 +66,6 @@ def _resampled(op: Op, device: torch.device) -> list[Tensor]:
     return [values for survivors, boost in results for values in (*survivors, boost.log1p())]
 
 
-def _composited(op: Op, device: torch.device) -> list[Tensor]:
-    optical_depth, color, samples = moved(examples.to_composite(), device)
-    result = op(optical_depth.requires_grad_(), color.requires_grad_(), samples, 1 / 32)
-    return [*with_gradients(result[:4], [optical_depth, color]), result.surface]
-
-
 def _stepped(op: Op, device: torch.device) -> list[Tensor]:
     values, gradient, mean, square = moved(examples.to_step(301, 3), device)
     op(values, gradient, mean, square, examples.ADAM)
@@ -86,9 +80,6 @@ def _wanted(op: Op, device: torch.device) -> list[Tensor]:
 OUTPUTS: dict[str, Outputs] = {
     "march": _marched,
     "resample": _resampled,
-    "composite": _composited,
-    "brick_corners": lambda op, device: [op(torch.arange(0, 12**3, 37, device=device), 12, torch.float32)],
-    "pack_bricks": lambda op, device: [op(examples.uniform(200, 64).to(device), 0.5)],
     "wanted_bricks": _wanted,
     "occupy": lambda op, device: op(*moved(examples.to_occupy(17), device)),
     "adam_step": _stepped,

@@ -98,30 +98,17 @@ def sure_rays(trace: Callable[..., Any], marching: Marching, ended: bool, count:
     return rays[sure], grid, jitter[sure]
 
 
-def _packed(counts: Tensor) -> tuple[Samples, Tensor]:
-    """Samples, and optical depths that make some rays faint and others opaque."""
+def to_resample(marching: Marching, rays: int = 201) -> tuple[Samples, Tensor, Marching, Tensor]:
+    """Rays with any number of samples, whose optical depths make some faint and others opaque."""
+    counts = uniform(rays, low=-8, high=40, seed=5).clamp(min=0).long()
     offsets, ray = torch.cat([counts.new_zeros(1), counts.cumsum(0)]), torch.repeat_interleave(counts)
     travel = (torch.arange(len(ray)) - offsets[ray] + uniform(len(ray), high=0.5)) / 32
     points, length = uniform(len(ray), 3, low=-1, seed=1), uniform(len(ray), low=0.01, high=0.03, seed=2)
-    scale = 10 ** uniform(len(counts), low=-3, high=2, seed=3)
-    optical_depth = uniform(len(ray), low=0.2, seed=4) ** 3 * scale[ray]
-    return Samples(offsets, ray, points, 1 + 2 * travel.float(), length, travel.float()), optical_depth
-
-
-def _ragged_counts(rays: int) -> Tensor:
-    return uniform(rays, low=-8, high=40, seed=5).clamp(min=0).long()
-
-
-def to_resample(marching: Marching, rays: int = 201) -> tuple[Samples, Tensor, Marching, Tensor]:
-    counts, phase = _ragged_counts(rays), uniform(rays, low=0.01, high=0.99, seed=6)
-    samples, optical_depth = _packed(counts)
+    samples = Samples(offsets, ray, points, 1 + 2 * travel.float(), length, travel.float())
+    optical_depth = uniform(len(ray), low=0.2, seed=4) ** 3 * (10 ** uniform(rays, low=-3, high=2, seed=3))[ray]
+    phase = uniform(rays, low=0.01, high=0.99, seed=6)
     tipped = _tipped(lambda offset: reference.resample(samples, optical_depth, marching, offset)[0], phase)
     return samples, optical_depth * ~tipped[samples.ray], marching, phase
-
-
-def to_composite(rays: int = 201) -> tuple[Tensor, Tensor, Samples]:
-    samples, optical_depth = _packed(_ragged_counts(rays))
-    return optical_depth, uniform(len(optical_depth), 3, seed=7), samples
 
 
 def terms(pixels: int, **weights: Any) -> Terms:

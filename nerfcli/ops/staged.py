@@ -64,10 +64,8 @@ class Backend:
 
     name, fuses = "reference", False
     encode, march = staticmethod(reference.encode), staticmethod(reference.march)
-    resample, composite = staticmethod(reference.resample), staticmethod(reference.composite)
-    brick_corners, pack_bricks = staticmethod(reference.brick_corners), staticmethod(reference.pack_bricks)
     wanted_bricks, occupy = staticmethod(reference.wanted_bricks), staticmethod(reference.occupy)
-    adam_step = staticmethod(reference.adam_step)
+    resample, adam_step = staticmethod(reference.resample), staticmethod(reference.adam_step)
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -134,8 +132,8 @@ class Backend:
         corners, least = torch.zeros_like(wanted, dtype=torch.int64), float(threshold) / step
         bricks = wanted.flatten().nonzero()[:, 0]
         for part in bricks.split(BRICKS_AT_ONCE):
-            density = self.density(field, self.brick_corners(part, len(wanted), threshold.dtype).view(-1, 3))
-            corners.view(-1)[part] = self.pack_bricks(density.view(-1, BRICK**3), least)
+            density = self.density(field, reference.brick_corners(part, len(wanted), threshold.dtype).view(-1, 3))
+            corners.view(-1)[part] = reference.pack_bricks(density.view(-1, BRICK**3), least)
         return corners, bricks.new_full((), len(bricks))
 
     def trace(
@@ -151,7 +149,7 @@ class Backend:
         if marching.damping_distance:  # near-camera gradient scaling (Philip and Deschaintre 2023)
             scale = (samples.distance / marching.damping_distance).square().clamp(max=1)
             optical_depth, color = _scale_gradient(optical_depth, scale), _scale_gradient(color, scale[:, None])
-        return self.composite(optical_depth, color, samples, marching.step)._replace(evaluated=evaluated)
+        return reference.composite(optical_depth, color, samples, marching.step)._replace(evaluated=evaluated)
 
     def _chosen(
         self, field: Field, rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor

@@ -1,6 +1,5 @@
 """Samples of the surfaces that the training cameras see, from the best evidence that a capture has."""
 
-import logging
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
+from nerfcli.errors import log
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.scene.frustums import directions_through, picture_grid
 from nerfcli.scene.layout import evenly
@@ -130,7 +130,7 @@ def find_surface(capture: Capture, dataset: Dataset, around_cameras: SceneFrame)
     ):
         if (surface := source()) is not None and len(surface.offsets) >= ENOUGH:
             return surface
-    logging.getLogger("nerfcli").warning(
+    log.warning(
         "The photographs do not show how far away the scene is, so its size is a guess. "
         "If the result is blurred, set --scene.center and --scene.radius."
     )

@@ -1,6 +1,5 @@
 """From a capture on disk to a trainer that is ready for its first step, in a new run or a resumed one."""
 
-import logging
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from nerfcli.data.backdrop import Backdrop, has_plain_backdrop
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import GIB, Dataset, default_budget, default_downscale
 from nerfcli.data.reading import read_capture
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.fields.own import OwnField, name_of
 from nerfcli.geometry.frame import SceneFrame
 from nerfcli.ops.backends import Choice
@@ -36,8 +35,6 @@ from nerfcli.training.housekeeping.ranks import Ranks
 from nerfcli.training.housekeeping.resuming import require_same_capture
 from nerfcli.training.objective import Objective
 from nerfcli.training.trainer import Trainer
-
-log = logging.getLogger("nerfcli")
 
 
 @dataclass(frozen=True)

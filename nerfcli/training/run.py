@@ -1,6 +1,5 @@
 """A whole run: claim its folder, train, save on the way, and stop safely."""
 
-import logging
 import os
 import signal
 import time
@@ -17,7 +16,7 @@ from nerfcli.checkpoint.header import read_header
 from nerfcli.config import Config
 from nerfcli.config.changes import Changes, changed, merged
 from nerfcli.config.files import ConfigSource, changes_in
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.fields.own import OwnField
 from nerfcli.files import clear_partials
 from nerfcli.inspection.suspects import Findings
@@ -38,7 +37,6 @@ from nerfcli.training.preparing import Job, Parts
 from nerfcli.training.trainer import Progress, Trainer
 from nerfcli.training.writer import CheckpointWriter
 
-log = logging.getLogger("nerfcli")
 Watcher = Callable[[Pipeline, Progress], None]
 
 

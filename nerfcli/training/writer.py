@@ -1,7 +1,6 @@
 """Keeping a run's folder up to date while it trains: checkpoints, and scalars and previews for TensorBoard."""
 
 import io
-import logging
 import math
 import os
 import time
@@ -19,12 +18,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from nerfcli import checkpoint
 from nerfcli.checkpoint.header import read_header
 from nerfcli.config.changes import Changes
+from nerfcli.errors import log
 from nerfcli.pipeline import Pipeline
 from nerfcli.training.housekeeping.folder import RunFolder
 from nerfcli.training.housekeeping.resuming import resumed_wishes
 from nerfcli.training.trainer import Progress, Trainer
-
-log = logging.getLogger("nerfcli")
 
 _SCALARS = ("loss", "psnr", "samples_per_second", "rays_per_step")
 _POINTS_IN_A_CURVE = 1000

@@ -40,21 +40,17 @@ ARGUMENTS = {
     "adam_step": lambda: (*examples.to_step(RAYS, 2), examples.ADAM),
     "trace": to_trace,
     "resample": lambda: examples.to_resample(MARCHING, RAYS),
-    "composite": lambda: (*examples.to_composite(RAYS), 1 / 32),
-    "pack_bricks": lambda: (uniform(RAYS, 64), 0.5),
     "wanted_bricks": lambda: (examples.to_occupy(4)[1], 12, examples.bricks(12).gaps),
     "occupy": lambda: examples.to_occupy(12),
 }
 NATIVE = {
     "cpu": ("encode", "march", "adam_step", "trace", "wanted_bricks", "occupy"),
-    "cuda": ("encode", "march", "adam_step", "resample", "composite", "pack_bricks", "wanted_bricks", "occupy"),
+    "cuda": ("encode", "march", "adam_step", "resample", "wanted_bricks", "occupy"),
 }
 # Changes that leave the arguments sound, as (op, the tensor's place among its tensors, damage).
 HARMLESS = {
     ("encode", 0, "a row short"),
-    ("pack_bricks", 0, "a row short"),
-    *((op, place, "another type") for op, place in [("resample", 1), ("composite", 3), ("composite", 4)]),  # never read
-    ("composite", 2, "a row short"),  # one ray fewer
+    ("resample", 1, "another type"),  # never read
 }
 DAMAGE = {
     "a row short": lambda tensor: tensor[:-1].clone(),

@@ -78,26 +78,10 @@ def resampled(backend, *arguments, arrange=torch.clone):
     return [*survivors, boost.log1p()]
 
 
-def composited(backend, *arguments, arrange=torch.clone, outputs=slice(4)):
-    optical_depth, color, samples = placed(backend, arguments, arrange)
-    result = backend.ops.composite(optical_depth.requires_grad_(), color.requires_grad_(), samples, 1 / 32)
-    assert (result.shaded, result.evaluated) == (len(optical_depth), len(optical_depth))
-    assert not result.surface.requires_grad
-    return [*with_gradients([*result[outputs], color * 0], [optical_depth, color]), result.surface]
-
-
 def stepped(backend, *arguments, arrange=torch.clone):
     tensors = placed(backend, arguments, arrange)
     backend.ops.adam_step(*tensors, examples.ADAM)
     return tensors
-
-
-def packed(backend, density, arrange=torch.clone):
-    return [backend.ops.pack_bricks(*placed(backend, (density,), arrange), 0.5)]
-
-
-def corners(backend, bricks, side, arrange=torch.clone):
-    return [backend.ops.brick_corners(*placed(backend, (bricks,), arrange), side, torch.float32)]
 
 
 def test_the_quick_comparison_of_doctor_passes(backend):
@@ -287,57 +271,18 @@ def test_resample_takes_clear_and_solid_space(backend, value):
     assert_conforms(backend, resampled, samples, torch.full_like(optical_depth, value), *rest)
 
 
-@pytest.mark.parametrize("count", RAGGED)
-def test_composite_agrees_in_values_and_gradients_for_any_number_of_rays(backend, count):
-    assert_conforms(backend, composited, *examples.to_composite(count), tolerance=5e-5)
-
-
-@pytest.mark.parametrize("output", range(4))
-def test_composite_gives_the_gradient_of_each_output_alone(backend, output):
-    arguments, only = examples.to_composite(), slice(output, output + 1)
-    assert_same(composited(backend, *arguments, outputs=only), composited(TWINS, *arguments, outputs=only), 5e-5)
-
-
-def test_composite_takes_tensors_that_are_not_contiguous(backend):
-    assert_conforms(backend, composited, *examples.to_composite(), arrange=strided, tolerance=5e-5)
-
-
-@pytest.mark.parametrize("value", [0.0, 1e30, math.inf])
-def test_composite_takes_clear_and_solid_space(backend, value):
-    optical_depth, *rest = examples.to_composite()
-    assert_conforms(backend, composited, torch.full_like(optical_depth, value), *rest)
-
-
-def test_rays_without_any_samples_are_resampled_and_blended_to_nothing(backend):
-    optical_depth, color, samples = examples.to_composite()
+def test_rays_without_any_samples_are_resampled_to_nothing(backend):
+    samples, optical_depth, *rest = examples.to_resample(Marching(1 / 32, False, 1e-2, 8))
     nothing = Samples(samples.offsets * 0, *(values[:0] for values in samples[1:]))
-    phase = uniform(len(samples.offsets) - 1)
-    assert_conforms(backend, resampled, nothing, optical_depth[:0], Marching(1 / 32, False, 1e-2, 8), phase)
-    assert_conforms(backend, composited, optical_depth[:0], color[:0], nothing)
+    assert_conforms(backend, resampled, nothing, optical_depth[:0], *rest)
 
 
 @only_cuda
-def test_a_thickness_of_nan_reaches_the_colour_of_its_own_ray(backend):
+def test_a_sample_whose_thickness_is_nan_is_kept_for_the_loss_to_see(backend):
     samples, optical_depth, marching, phase = placed(backend, examples.to_resample(Marching(1 / 32, False, 1e-2, 8)))
     optical_depth[0] = math.nan
     survivors, boost = backend.ops.resample(samples, optical_depth, marching, phase)
     assert survivors.distance[0] == samples.distance[0] and boost.isfinite().all()
-    result = backend.ops.composite(optical_depth, samples.points, samples, marching.step)
-    assert result.color.isnan().any(1).nonzero().tolist() == [[samples.ray[0]]]
-
-
-@pytest.mark.parametrize("side", [1, 12, 128])
-@pytest.mark.parametrize("count", [0, 1, 7])
-def test_brick_corners_agree(backend, side, count):
-    bricks = torch.linspace(side**3 - 1, 0, count).long()
-    assert_conforms(backend, corners, bricks, side, arrange=strided, tolerance=0)
-
-
-@pytest.mark.parametrize("count", RAGGED)
-def test_pack_bricks_agrees_and_counts_neither_nan_nor_the_threshold_as_dense(backend, count):
-    density = uniform(count, 64)
-    density[:, 3], density[:, 5], density[::2, 63] = math.nan, 0.5, math.inf
-    assert_conforms(backend, packed, density, arrange=strided)
 
 
 def updated(backend, corners, support):

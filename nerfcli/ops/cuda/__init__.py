@@ -17,8 +17,7 @@ class CudaBackend(Backend):
     name, fuses = "native", True
     tuning = Tuning(half=True)  # half the bytes to read and write
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
-    resample, composite = staticmethod(stages.resample), staticmethod(stages.composite)
-    brick_corners, pack_bricks = staticmethod(stages.brick_corners), staticmethod(stages.pack_bricks)
+    resample = staticmethod(stages.resample)  # its twin would take every marched sample through float64
     wanted_bricks, occupy = staticmethod(stages.wanted_bricks), staticmethod(stages.occupy)
     backpropagate = staticmethod(fused.backpropagate)
     adam_step = staticmethod(stages.adam_step)

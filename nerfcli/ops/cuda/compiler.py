@@ -14,7 +14,7 @@ FOLDER = shipped("csrc")
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--generate-line-info")
 # These may round a product and a sum once. The others make choices, such as of cells and pixels, that must be the
 # twins', or the same wherever a kernel repeats them.
-WITH_FMA = ("adam.cu", "compositing.cu", "encoder.cu", "field.cu")
+WITH_FMA = ("adam.cu", "encoder.cu", "field.cu")
 PACKAGES = {12: '"cuda-bindings==12.*" nvidia-cuda-nvrtc-cu12', 13: '"cuda-bindings==13.*" "nvidia-cuda-nvrtc==13.*"'}
 
 

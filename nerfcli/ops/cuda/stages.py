@@ -13,27 +13,16 @@ from torch import Tensor
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import comparison
-from nerfcli.ops.autograd import SECOND_ORDER, encode_with
+from nerfcli.ops.autograd import encode_with
 from nerfcli.ops.cuda.compiler import Program
 from nerfcli.ops.cuda.launcher import ALIGNMENT, Kernels
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.ops.grid_layout import GridLayout, packed_levels
 from nerfcli.ops.reference import brick_edges
-from nerfcli.ops.structures import (
-    BRICK,
-    SUPPORT_SIDE,
-    AdamSlot,
-    AdamStep,
-    Bricks,
-    Composite,
-    Marching,
-    Samples,
-    Scaling,
-)
+from nerfcli.ops.structures import SUPPORT_SIDE, AdamSlot, AdamStep, Bricks, Marching, Samples, Scaling
 
-MARCHING, RESAMPLING, COMPOSITING = Program("marching.cu"), Program("resampling.cu"), Program("compositing.cu")
-OCCUPANCY = Program("occupancy.cu")
-ADAM = Program("adam.cu")
+MARCHING, RESAMPLING = Program("marching.cu"), Program("resampling.cu")
+OCCUPANCY, ADAM = Program("occupancy.cu"), Program("adam.cu")
 SLOTS, ENTRIES = 6, 4  # as in adam.cu
 
 
@@ -109,59 +98,6 @@ def resample(samples: Samples, optical_depth: Tensor, marching: Marching, phase:
     return survivors, kept_boost
 
 
-class _Composite(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, optical_depth: Tensor, color: Tensor, samples: Samples, step: float, kernels: Kernels
-    ) -> tuple[Tensor, ...]:
-        count = len(samples.offsets) - 1
-        inputs = (samples.offsets, optical_depth, color, samples.distance, samples.travel)
-        outputs = tuple(optical_depth.new_empty(count, *row) for row in ((3,), (), (), (), ()))
-        kernels.launch("composite", count, *inputs, step, samples.length, *outputs)
-        ctx.save_for_backward(*inputs)
-        ctx.step, ctx.kernels = step, kernels
-        ctx.mark_non_differentiable(outputs[-1])
-        ctx.set_materialize_grads(False)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(SECOND_ORDER)
-        offsets, optical_depth, color, *_ = inputs = ctx.saved_tensors
-        gradients = optical_depth.new_empty(optical_depth.shape), color.new_empty(color.shape)
-        ctx.kernels.launch("composite_gradient", len(offsets) - 1, *inputs, ctx.step, *grad_outputs[:-1], *gradients)
-        return *gradients, None, None, None
-
-
-def composite(optical_depth: Tensor, color: Tensor, samples: Samples, step: float) -> Composite:
-    require_samples(samples, optical_depth)
-    require_shape(samples.points.shape, color=color)
-    kernels = _kernels(COMPOSITING, optical_depth.device, composite)
-    outputs = _Composite.apply(optical_depth, color, samples, step, kernels)
-    return Composite._make((*outputs, len(optical_depth), len(optical_depth)))
-
-
-def _occupancy_kernels(device: torch.device) -> Kernels:
-    return _kernels(OCCUPANCY, device, brick_corners, pack_bricks, wanted_bricks, occupy)
-
-
-def brick_corners(bricks: Tensor, side: int, dtype: torch.dtype) -> Tensor:
-    require_shape((len(bricks),), bricks=bricks)
-    corners = bricks.new_empty(len(bricks), BRICK**3, 3, dtype=dtype)
-    kernels = _occupancy_kernels(bricks.device)
-    kernels.launch("brick_corners", len(bricks) * BRICK**3, bricks, side, 2 / (side * BRICK), corners)
-    return corners
-
-
-def pack_bricks(density: Tensor, threshold: float) -> Tensor:
-    require_shape((len(density), BRICK**3), density=density)
-    bits = density.new_empty(len(density), dtype=torch.int64)
-    kernels = _occupancy_kernels(density.device)
-    kernels.launch("pack_bricks", len(density), density, threshold, bits)
-    return bits
-
-
 def encoder_program(input_dim: int, level_dim: int, half: bool) -> Program:
     value = "Half" if half else "float"
     return Program("encoder.cu", (("INPUT_DIM", str(input_dim)), ("LEVEL_DIM", str(level_dim)), ("Value", value)))
@@ -221,7 +157,7 @@ def _brick_kernels(support: Tensor, side: int, **grids: Tensor | None) -> Kernel
         raise ValueError("The occupancy grid must have 1 to 256 bricks along a side.")
     require_shape((SUPPORT_SIDE,) * 3, support=support)
     require_shape((side,) * 3, **grids)
-    return _occupancy_kernels(support.device)
+    return _kernels(OCCUPANCY, support.device, wanted_bricks, occupy)
 
 
 def wanted_bricks(support: Tensor, side: int, gaps: Tensor | None) -> Tensor:

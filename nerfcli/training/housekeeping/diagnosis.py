@@ -1,6 +1,5 @@
 """What went wrong in a finished run: the frames that it could not fit, and whether it holds between them."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +7,12 @@ import torch
 
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
-from nerfcli.errors import UserError
+from nerfcli.errors import UserError, log
 from nerfcli.inspection.glances import LINES, Glance, glance, lines, neighbours_of
 from nerfcli.inspection.misfit import Misfit, measure
 from nerfcli.inspection.suspects import MIN_FRAMES, Findings, find_suspects
 from nerfcli.pipeline import Pipeline
 from nerfcli.scene.layout import evenly
-
-log = logging.getLogger("nerfcli")
 
 # The work is bounded by that of training: a ray for this many of its samples, and a frame for this many of its steps.
 SAMPLES_FOR_A_RAY, STEPS_FOR_A_FRAME = 200, 4

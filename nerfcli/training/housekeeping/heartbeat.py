@@ -3,7 +3,6 @@
 The beats have a thread and a connection of their own, so a rank that is merely slow still answers.
 """
 
-import logging
 import os
 import threading
 import time
@@ -14,6 +13,8 @@ from typing import NoReturn
 
 import torch
 from torch import distributed
+
+from nerfcli.errors import log
 
 BEAT_SECONDS, LOOK_SECONDS = 0.5, 0.02
 MAX_SILENT_SECONDS = 40.0
@@ -29,7 +30,7 @@ def lost_contact(cause: str) -> str:
 
 
 def _end(cause: str) -> NoReturn:
-    logging.getLogger("nerfcli").error("%s", lost_contact(cause))
+    log.error("%s", lost_contact(cause))
     os._exit(1)  # no exception reaches a thread that waits in native code
 
 

@@ -20,16 +20,16 @@ from nerfcli.ops.structures import Marching
 from tests.ops.cuda.host import STREAM, Driver, on_the_host
 
 CPU = torch.device("cpu")
-DENSITY = examples.uniform(300, 64)
+SUPPORT = examples.to_occupy(4)[1]
 
 
-def pack():
-    assert torch.equal(cuda.CudaBackend.pack_bricks(DENSITY, 0.5), reference.pack_bricks(DENSITY, 0.5))
+def pick_bricks():
+    assert torch.equal(cuda.CudaBackend.wanted_bricks(SUPPORT, 17, None), reference.wanted_bricks(SUPPORT, 17, None))
 
 
 def compiles_of_a_new_process(folder):
     with on_the_host(folder):
-        pack()
+        pick_bricks()
         return LIBRARY.compiles
 
 
@@ -61,31 +61,31 @@ def test_a_kernels_parameters_are_read_from_its_source():
     ]
 
 
-@pytest.mark.parametrize("wrong", [DENSITY.double(), DENSITY.to("meta")])
+@pytest.mark.parametrize("wrong", [SUPPORT.float(), SUPPORT.to("meta")])
 def test_a_tensor_of_another_type_or_device_never_reaches_a_kernel(host, wrong):
-    pack()
-    kernels = LIBRARY.kernels(Program("occupancy.cu"), DENSITY.device, list)
-    with pytest.raises(TypeError, match=r"densities as torch\.float32 on cpu"):
-        kernels.launch("pack_bricks", 300, wrong, 0.5, torch.empty(300, dtype=torch.int64))
+    pick_bricks()
+    kernels = LIBRARY.kernels(Program("occupancy.cu"), CPU, list)
+    with pytest.raises(TypeError, match=r"support as torch\.bool on cpu"):
+        kernels.launch("wanted_bricks", 64, 4, wrong, None, torch.empty(64, dtype=torch.bool))
 
 
 def test_an_output_is_refused_rather_than_copied(host):
-    pack()
-    kernels = LIBRARY.kernels(Program("occupancy.cu"), DENSITY.device, list)
-    with pytest.raises(ValueError, match="writes bits"):
-        kernels.launch("pack_bricks", 300, DENSITY, 0.5, torch.empty(600, dtype=torch.int64)[::2])
+    pick_bricks()
+    kernels = LIBRARY.kernels(Program("occupancy.cu"), CPU, list)
+    with pytest.raises(ValueError, match="writes wanted"):
+        kernels.launch("wanted_bricks", 64, 4, SUPPORT, None, torch.empty(128, dtype=torch.bool)[::2])
 
 
 def test_launches_follow_torchs_current_stream(host, monkeypatch):
-    pack()
+    pick_bricks()
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=0))
-    pack()
+    pick_bricks()
     assert [launch.stream for launch in host.launches[-2:]] == [STREAM, driver.LEGACY_STREAM]
 
 
 def test_threads_without_a_context_can_launch_and_share_one_compile(tmp_path):
     with on_the_host(tmp_path), ThreadPoolExecutor(4) as pool:
-        for future in [pool.submit(pack) for _ in range(4)]:
+        for future in [pool.submit(pick_bricks) for _ in range(4)]:
             future.result()
         assert LIBRARY.compiles == 1
 
@@ -99,15 +99,15 @@ def test_a_failed_launch_raises_and_leaves_the_threads_context_as_it_was(status,
     failing.contexts.append("another device's context")
     failing.cuLaunchKernel = lambda *_: (SimpleNamespace(name=status),)
     with on_the_host(bindings=failing), pytest.raises(error, match="cuLaunchKernel"):
-        pack()
+        pick_bricks()
     assert failing.contexts == ["another device's context"]
 
 
 def test_one_line_announces_the_compiles_and_a_later_process_needs_none(tmp_path, caplog):
     with caplog.at_level(logging.INFO, "nerfcli"):
         with on_the_host(tmp_path):
-            pack()
-            cuda.CudaBackend.composite(*examples.to_composite(), 1 / 32)
+            pick_bricks()
+            cuda.CudaBackend.resample(*examples.to_resample(MARCHING))
             assert LIBRARY.compiles == 2
         assert compiles_of_a_new_process(tmp_path) == 0
     assert len(caplog.messages) == 1 and "Compiling" in caplog.messages[0]
@@ -176,12 +176,6 @@ MISTAKES = {
         "if (!kept && last < 0) boosts",
         lambda: cuda.CudaBackend.resample(*examples.to_resample(MARCHING)),
     ),
-    "distortion": (
-        "compositing.cu",
-        "grad_distortion}(ray)",
-        "nullptr}(ray)",
-        lambda: cuda.CudaBackend.composite(*examples.to_composite(), 0.1),
-    ),
     "overflow": (
         "adam.cu",
         "if (skipped) gradient = Floats{};",
@@ -194,7 +188,7 @@ MISTAKES = {
         "tile.inputs,",
         lambda: fused.check(CPU, 2, (16, 16), (32, 16), True),
     ),
-    "bits": ("occupancy.cu", "1ull << bit", "1ull << bit % 32", pack),
+    "bricks": ("occupancy.cu", "wanted(support, gaps)", "wanted(support, nullptr)", pick_bricks),
     "adam": (
         "adam.cu",
         "Floats{}.put(slot.gradient + first);",
@@ -220,7 +214,7 @@ def test_the_first_use_may_come_in_any_mode_and_draws_no_random_numbers(tmp_path
     state = torch.get_rng_state()
     with on_the_host(tmp_path), mode():
         encode(half=False)
-        cuda.CudaBackend.composite(*examples.to_composite(), 1 / 32)
+        cuda.CudaBackend.resample(*examples.to_resample(MARCHING))
         assert LIBRARY.compiles == 2
     assert torch.equal(torch.get_rng_state(), state)
 
