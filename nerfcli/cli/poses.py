@@ -16,7 +16,7 @@ class Options(JsonOption):
     """Find where photographs or the frames of a video were taken, and write a capture for `nerfcli train`."""
 
     source: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="PHOTOS|VIDEO")]
-    """A folder of photographs, or a video."""
+    """A video, or a folder of photographs, videos or both."""
     out: Annotated[Path, tyro.conf.arg(metavar="DATA")]
     """The capture's folder, which must be new or empty."""
     reference: Annotated[Path | None, tyro.conf.arg(metavar="FILE.csv")] = None
@@ -30,7 +30,7 @@ class Options(JsonOption):
     matching: Matching = PoseSettings.matching
     """Which pairs of images to compare. auto takes all for up to 30 photographs, and otherwise neighbors."""
     lens: LensModel = PoseSettings.lens
-    """radial suits phones, opencv lenses that distort more, and fisheye action cameras. radial notices panoramas."""
+    """radial suits phones, and notices fisheyes and panoramas. opencv is for lenses that distort more."""
     zoom: Zoom = PoseSettings.zoom
     """Whether pictures of one size and camera share a focal length. auto gives each its own if one fits badly."""
 

@@ -1,6 +1,7 @@
 """From a video to the capture's pictures: evenly along the camera's travel, and the sharpest frame of each stretch."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Container, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,31 +23,65 @@ _USUAL_COUNTS = (40, 200)
 _SMALLEST_MOVE, _LARGEST_MOVE = 0.3, 4.0
 
 
-def write_frames(path: Path, images: Path, settings: PoseSettings) -> list[Picture]:
-    """Each picture is named after its frame's number in the video, counted from 0."""
-    video = open_video(path)
-    if video.encoding.is_hdr:
-        log.info("The video is HDR (%s), and is converted to sRGB.", str(video.encoding.transfer).upper())
-    surveyed = survey(_previews(video))
-    length = len(surveyed.travel)
-    require_few_enough_frames(path, length)
-    if length < 0.8 * (video.expected_frames or 0):
-        log.warning("%s gave %d frames of about %d. It may be cut short.", path, length, video.expected_frames)
-    numbers = pick(surveyed, settings.frames or default_count(length / video.rate))
-    if len(numbers) < MIN_IMAGES:
-        raise UserError(
-            f"The view hardly changes in the {length} frames of {path}. Film while walking round the subject."
-        )
-    pictures = []
-    with (
-        stage(f"Writing {len(numbers)} of its {length} frames", len(numbers), "frame") as bar,
-        closing(video.frames(numbers, settings.max_side)) as frames,
-    ):
-        for frame, number in zip(frames, numbers, strict=False):
-            image, name = Image.fromarray(frame), f"frame_{number:05}.jpg"
-            save_picture(image, images / name)
-            pictures.append(Picture(name, name, image.size, panorama=is_panorama(image)))
-            bar.update()
+class Clip:
+    """A video that has been looked through. Each picture is named after its frame's number, counted from 0."""
+
+    def __init__(self, path: Path, prefix: str = "") -> None:
+        self.video, self.prefix = open_video(path), prefix
+        if self.video.encoding.is_hdr:
+            log.info("The video is HDR (%s), and is converted to sRGB.", str(self.video.encoding.transfer).upper())
+        self.survey, self.written = survey(_previews(self.video)), list[int]()
+        self.length, expected = len(self.survey.travel), self.video.expected_frames
+        require_few_enough_frames(path, self.length)
+        if self.length < 0.8 * (expected or 0):
+            log.warning("%s gave %d frames of about %d. It may be cut short.", path, self.length, expected)
+        if len(pick(self.survey, MIN_IMAGES)) < MIN_IMAGES:
+            raise UserError(
+                f"The view hardly changes in the {self.length} frames of {path}. Film while walking round the subject."
+            )
+
+    @property
+    def seconds(self) -> float:
+        return self.length / self.video.rate
+
+    def name(self, number: int) -> str:
+        return f"{self.prefix}frame_{number:05}.jpg"
+
+    def write(self, numbers: list[int], images: Path, max_side: int | None) -> list[Picture]:
+        if not numbers:
+            return []
+        pictures, self.written = [], sorted(self.written + numbers)
+        with (
+            stage(f"Writing {len(numbers)} of its {self.length} frames", len(numbers), "frame") as bar,
+            closing(self.video.frames(numbers, max_side)) as frames,
+        ):
+            for frame, number in zip(frames, numbers, strict=False):
+                image, name = Image.fromarray(frame), self.name(number)
+                save_picture(image, images / name)
+                moment = (self.video.path.name, number / self.video.rate)
+                pictures.append(
+                    Picture(name, name, image.size, self.prefix, panorama=is_panorama(image), moment=moment)
+                )
+                bar.update()
+        return pictures
+
+    def between(self, posed: Container[str]) -> list[int]:
+        """The sharpest frame near the middle of each gap that has an unposed frame at an end."""
+        numbers = []
+        for before, after in itertools.pairwise(self.written):
+            margin = max((after - before) // 3, 1)
+            middle = self.survey.sharpness[before + margin : after - margin + 1]
+            if len(middle) and not (self.name(before) in posed and self.name(after) in posed):
+                numbers.append(before + margin + int(middle.argmax()))
+        return numbers
+
+
+def write_frames(clips: list[Clip], images: Path, settings: PoseSettings) -> list[Picture]:
+    """The clips share the count of frames by their lengths."""
+    seconds, pictures = sum(clip.seconds for clip in clips), []
+    for clip in clips:
+        count = round((settings.frames or default_count(seconds)) * clip.seconds / seconds)
+        pictures += clip.write(pick(clip.survey, max(count, MIN_IMAGES)), images, settings.max_side)
     return pictures
 
 

@@ -10,8 +10,9 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from nerfcli.errors import NerfError
 from nerfcli.poses.alignment import Alignment, Anchors
@@ -19,27 +20,39 @@ from nerfcli.poses.pictures import Picture
 from nerfcli.poses.report import Stage, stage
 from nerfcli.poses.settings import PoseSettings
 
+Lenses = Literal["as given", "fisheye", "one each"]
+
 
 @dataclass(frozen=True)
 class Problem:
     folder: Path
-    """Holds images/ and perhaps masks/, and receives sparse/0."""
+    """Holds images/ and perhaps masks/."""
     pictures: list[Picture]
     settings: PoseSettings
-    is_video: bool
     anchors: Anchors | None
+    thorough: bool = False
+    """Whether to spend several times as long, since a quick try left much unposed."""
+
+    @property
+    def model(self) -> Path:
+        """Where the answer's cameras and points go."""
+        return self.folder / "sparse" / ("thorough" if self.thorough else "quick")
 
 
 @dataclass(frozen=True)
 class Solution:
-    directions: dict[str, list[float]]
+    features: list[int]
+    """How many each picture has."""
+    directions: dict[str, list[float]] = field(default_factory=dict)
     """Where each posed picture looks. Empty if nothing could be posed."""
     points: int = 0
     reprojection_error: float = 0.0
     alignment: Alignment | str | None = None
     """Or why the anchors could not be used."""
-    zoomed: bool = False
-    """Whether each picture was given a lens of its own."""
+    lenses: Lenses = "as given"
+    breaks: list[tuple[str, str]] = field(default_factory=list)
+    """Pictures that follow each other and match well, but whose poses disagree with that."""
+    only_turns: bool = False
 
 
 def solve_apart(problem: Problem) -> Solution:
@@ -48,8 +61,9 @@ def solve_apart(problem: Problem) -> Solution:
         question, messages = (closing.enter_context(tempfile.TemporaryFile()) for _ in range(2))
         pickle.dump(problem, question)
         question.seek(0)
-        command = [sys.executable, "-P", "-m", "nerfcli.poses.worker"]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        # Pillow comes first, to keep its own zlib. The worker's threads each multiply matrices on one core.
+        command = [sys.executable, "-P", "-c", "import PIL.Image, nerfcli.poses.worker as worker; worker.main()"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         worker = subprocess.Popen(command, stdin=question, stdout=subprocess.PIPE, stderr=messages, env=environment)
         closing.enter_context(worker)
         closing.callback(worker.kill)

@@ -9,18 +9,17 @@ Pair = tuple[int, int]
 Directions = dict[int, list[float]]
 
 _FOLLOWING = 3
-_ALIKE_IF_POSED = 4
-_ALIKE_IF_LEFT_OUT = 12
+_ALIKE_IF_POSED, _ALIKE_IN_A_SMALLER_MODEL, _ALIKE_IF_LEFT_OUT = 2, 4, 12
 _WIDEST_DEGREES = 50
 _WORDS = 32
 _VOCABULARY_SAMPLE = 20_000
 
 
-def following_pairs(count: int) -> set[Pair]:
-    return {(first, first + step) for step in range(1, _FOLLOWING + 1) for first in range(count - step)}
+def following_pairs(count: int, effort: int = 1) -> set[Pair]:
+    return {(first, first + step) for step in range(1, effort * _FOLLOWING + 1) for first in range(count - step)}
 
 
-def alike_pairs(likeness: np.ndarray, models: list[Directions], known: set[Pair]) -> set[Pair]:
+def alike_pairs(likeness: np.ndarray, models: list[Directions], known: set[Pair], effort: int = 1) -> set[Pair]:
     """New pairs that look alike, which close loops and join what is apart.
 
     Two pictures that one of `models` shows facing different ways are no pair, however alike: a tin with its label on
@@ -32,11 +31,20 @@ def alike_pairs(likeness: np.ndarray, models: list[Directions], known: set[Pair]
     for model in models:
         directions = np.array(list(model.values()))
         allowed[np.ix_(list(model), list(model))] &= directions @ directions.T >= np.cos(np.radians(_WIDEST_DEGREES))
-    largest = max(models, key=len, default={})
+    counts = np.full(len(likeness), _ALIKE_IF_LEFT_OUT * effort**2)
+    for rank, model in enumerate(sorted(models, key=len, reverse=True)):
+        counts[list(model)] = effort * (_ALIKE_IN_A_SMALLER_MODEL if rank else _ALIKE_IF_POSED)
+        if rank:  # what a smaller model needs is a way out of itself
+            allowed[np.ix_(list(model), list(model))] = False
+    return best_pairs(likeness, allowed, counts)
+
+
+def best_pairs(scores: np.ndarray, allowed: np.ndarray, counts: np.ndarray) -> set[Pair]:
+    """Each picture with as many of its `allowed` partners as `counts` says, by their `scores`."""
     pairs: set[Pair] = set()
-    for picture, row in enumerate(likeness):
+    for picture, row in enumerate(scores):
         ranked = np.argsort(-row, kind="stable")
-        best = ranked[allowed[picture, ranked]][: _ALIKE_IF_POSED if picture in largest else _ALIKE_IF_LEFT_OUT]
+        best = ranked[allowed[picture, ranked]][: counts[picture]]
         pairs.update((min(picture, other), max(picture, other)) for other in best.tolist())
     return pairs
 

@@ -6,7 +6,9 @@ An EXIF tag that makes no sense counts as absent.
 import itertools
 import math
 import re
+import shutil
 import warnings
+from numbers import Real
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -16,43 +18,40 @@ from nerfcli.data.formats.finder import Finder
 from nerfcli.data.image_files import decoded, opened, read_grey, read_header, read_mask, turned
 from nerfcli.data.masks import MaskFinder
 from nerfcli.errors import UserError, log
-from nerfcli.poses.pictures import Picture, is_cropped_panorama, is_panorama, save_picture
+from nerfcli.poses.pictures import MASKS, Picture, Place, is_cropped_panorama, is_panorama, save_picture
 from nerfcli.poses.report import stage
-from nerfcli.poses.settings import MIN_IMAGES
 from nerfcli.poses.sources import Source
 
 _FULL_FRAME_DIAGONAL = math.hypot(36, 24)
 Tag, Gps = ExifTags.Base, ExifTags.GPS
-MASKS = "masks"
 _ASPECT_TOLERANCE = 0.03
 
 
 def write_photographs(source: Source, images: Path, max_side: int | None) -> list[Picture]:
     pictures: list[Picture] = []
     taken: set[str] = set()
-    with stage(f"Reading {len(source.files)} photographs", len(source.files), "image") as bar:
-        for path in source.files:
+    with stage(f"Reading {len(source.photographs)} photographs", len(source.photographs), "image") as bar:
+        for path in source.photographs:
             bar.update()
             original = path.relative_to(source.folder).as_posix()
             try:
-                image, exif, panorama = _read(path, max_side)
+                image, exif, panorama, as_stored = _read(path, max_side)
             except UserError as error:
                 log.warning("A photograph is left out. %s", error)
                 continue
-            name = _free_stem(original, taken) + (".png" if image.mode == "RGBA" else ".jpg")
-            save_picture(image, images / name)
+            name = free_stem(original, taken) + (".png" if image.mode == "RGBA" else ".jpg")
+            if as_stored:
+                (images / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, images / name)
+            else:
+                save_picture(image, images / name)
             focal = focal_pixels(exif, image.size)
             pictures.append(Picture(name, original, image.size, device(exif), focal, gps(exif), panorama))
-    if len(pictures) < MIN_IMAGES:
-        raise UserError(
-            f"Only {len(pictures)} photographs in {source.folder} can be read, for the reasons above. "
-            "Copy them from the camera again, or take others."
-        )
     return pictures
 
 
-def _read(path: Path, max_side: int | None) -> tuple[Image.Image, Image.Exif, bool]:
-    """The pixels, the tags, and whether it is a panorama."""
+def _read(path: Path, max_side: int | None) -> tuple[Image.Image, Image.Exif, bool, bool]:
+    """The pixels, the tags, whether it is a panorama, and whether the file is a JPEG of just those pixels."""
     # Pillow warns of every odd maker's tag.
     with warnings.catch_warnings(action="ignore"), opened(path) as stored:
         exif, xmp = stored.getexif(), stored.info.get("xmp") or b""
@@ -62,12 +61,14 @@ def _read(path: Path, max_side: int | None) -> tuple[Image.Image, Image.Exif, bo
     if image.mode == "RGBA" and image.getchannel("A").getextrema() == (255, 255):
         image = image.convert("RGB")
     panorama = is_panorama(image, xmp)
-    if max_side:
+    as_stored = image is stored and stored.format in ("JPEG", "MPO")
+    if max_side and max_side < max(image.size):
         image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
-    return image, exif, panorama
+        as_stored = False
+    return image, exif, panorama, as_stored
 
 
-def _free_stem(original: str, taken: set[str]) -> str:
+def free_stem(original: str, taken: set[str]) -> str:
     """Plain characters only, as COLMAP splits its lists at spaces; and unlike the others where case is ignored."""
     stem = re.sub(r"[^\w./-]", "_", str(PurePosixPath(original).with_suffix("")))
     candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
@@ -80,7 +81,9 @@ def device(exif: Image.Exif) -> tuple[str, ...]:
     """Differs between cameras, between a phone's lenses, and between settings of a zoom."""
     details = exif.get_ifd(ExifTags.IFD.Exif)
     lens = (details.get(tag) for tag in (Tag.LensModel, Tag.FocalLength, Tag.FocalLengthIn35mmFilm))
-    return tuple(map(str, (exif.get(Tag.Make), exif.get(Tag.Model), *lens)))
+    zoom = details.get(Tag.DigitalZoomRatio)
+    zoom = round(float(zoom), 2) if isinstance(zoom, Real) and float(zoom) > 1 else 1  # 0 also means none
+    return tuple(map(str, (exif.get(Tag.Make), exif.get(Tag.Model), *lens, zoom)))
 
 
 def focal_pixels(exif: Image.Exif, size: tuple[int, int]) -> float | None:
@@ -90,17 +93,17 @@ def focal_pixels(exif: Image.Exif, size: tuple[int, int]) -> float | None:
     return equivalent / _FULL_FRAME_DIAGONAL * math.hypot(*size)
 
 
-def gps(exif: Image.Exif) -> tuple[float, float, float] | None:
-    """Latitude, longitude and altitude."""
+def gps(exif: Image.Exif) -> Place | None:
     tags = exif.get_ifd(ExifTags.IFD.GPSInfo)
     try:
         latitude = _degrees(tags[Gps.GPSLatitude]) * (-1 if tags.get(Gps.GPSLatitudeRef) == "S" else 1)
         longitude = _degrees(tags[Gps.GPSLongitude]) * (-1 if tags.get(Gps.GPSLongitudeRef) == "W" else 1)
-        altitude = float(tags[Gps.GPSAltitude]) * (-1 if tags.get(Gps.GPSAltitudeRef) in (1, b"\x01") else 1)
     except (KeyError, TypeError, ValueError):
         return None
+    height, sign = tags.get(Gps.GPSAltitude), -1 if tags.get(Gps.GPSAltitudeRef) in (1, b"\x01") else 1
+    altitude = sign * float(height) if isinstance(height, Real) and math.isfinite(height) else None
     # A receiver without a fix writes zeros.
-    is_a_place = abs(latitude) <= 90 and abs(longitude) <= 180 and math.isfinite(altitude) and (latitude or longitude)
+    is_a_place = abs(latitude) <= 90 and abs(longitude) <= 180 and (latitude or longitude)
     return (latitude, longitude, altitude) if is_a_place else None
 
 

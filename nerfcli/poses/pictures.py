@@ -8,7 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+Place = tuple[float, float, float | None]  # latitude, longitude and altitude
+
+MASKS = "masks"
 _GLANCE = (512, 256)
+_BLACK = 20
 _TAG = rb"GPano:%s\s*(?:=\s*[\"']|>)\s*(\w+)"  # Google's Photo Sphere XMP, as an attribute or an element
 
 
@@ -23,10 +27,11 @@ class Picture:
     """Pictures of one size and one device share a lens."""
     focal: float | None = None
     """In pixels."""
-    gps: tuple[float, float, float] | None = None
-    """Latitude, longitude and altitude."""
+    gps: Place | None = None
     panorama: bool = False
     """Whether it shows the whole sphere."""
+    moment: tuple[str, float] | None = None
+    """For a frame: its video's name, and the seconds into it."""
 
 
 def save_picture(image: Image.Image, path: Path) -> None:
@@ -46,6 +51,20 @@ def is_cropped_panorama(image: Image.Image, xmp: bytes) -> bool:
     shown, whole = (_tag(xmp, name) for name in (b"CroppedAreaImageWidthPixels", b"FullPanoWidthPixels"))
     is_cut = bool(shown and whole and shown != whole) or not has_the_shape(image.size)
     return _tag(xmp, b"ProjectionType") == b"cylindrical" or (_is_tagged(xmp) and is_cut)
+
+
+def shows_two_circles(image: Image.Image) -> bool:
+    """Side by side on black, or one above the other: what a 360 camera records before stitching."""
+    if max(image.size) < 1.7 * min(image.size):
+        return False
+    wide = image if image.width > image.height else image.transpose(Image.Transpose.TRANSPOSE)
+    width, height = 128, max(round(128 * wide.height / wide.width), 1)
+    lit = np.asarray(wide.convert("L").resize((width, height), Image.Resampling.BOX)) > _BLACK
+    y, x = np.mgrid[:height, :width] + 0.5
+    radius = np.hypot(x % (width / 2) - width / 4, y - height / 2) / min(width / 4, height / 2)
+    # A stitched panorama by night is dark above and below too, but then inside the circles as well.
+    poles = (radius < 0.9) & (np.abs(y - height / 2) > 0.65 * min(width / 4, height / 2))
+    return bool(poles.any() and lit[radius > 1.12].mean() < 0.05 and lit[poles].mean() > 0.5)
 
 
 def has_the_shape(size: tuple[int, int]) -> bool:

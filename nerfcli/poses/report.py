@@ -26,8 +26,8 @@ class PoseReport:
     alignment: Literal["reference", "gps"] | None
     alignment_error: float | None
     """The root mean square distance of the cameras from their given positions, in the capture's units."""
-    gps_origin: list[float] | None
-    """The latitude, longitude and altitude of the capture's origin."""
+    gps_origin: list[float | None] | None
+    """The latitude, longitude and altitude of the capture's origin. Tags may lack the last."""
     fingerprint: str
     """Of the files that were posed."""
     warnings: list[str] = field(default_factory=list)

@@ -12,6 +12,7 @@ LensModel = Literal["radial", "opencv", "fisheye", "equirectangular"]
 Zoom = Literal["auto", "fixed", "varies"]
 
 MIN_IMAGES = 3
+MOSTLY_POSED = 0.85  # below this share, other lenses and a thorough try are worth their time
 _SMALLEST_SIDE = 64
 
 

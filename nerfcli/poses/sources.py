@@ -15,6 +15,8 @@ from nerfcli.poses.settings import MIN_IMAGES
 
 _VIDEOS = {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".3gp", ".wmv"}
 _PHOTOGRAPHS = {".jpg", ".jpeg", ".heic", ".heif", ".hif", ".avif", ".png", ".tif", ".tiff", ".webp", ".bmp"}
+# What the 360 cameras of Insta360, GoPro and DJI record.
+_UNSTITCHED = {".insv", ".insp", ".360", ".osv"}
 _RAW = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
 _NOT_PHOTOGRAPHS = re.compile(r"\..*|__MACOSX|@eaDir|_?(masks?|depths?|confidence)(_\d+)?|images_\d+", re.IGNORECASE)
 _SIDE_MARK = re.compile(r"[._ -](mask|depth|alpha|conf)$|^(dynamic_mask|mask|depth|conf)[._ -]")
@@ -23,7 +25,7 @@ _MARKS_OF_OUR_OUTPUT = {report.FILE_NAME, "checkpoint.safetensors"}
 
 @dataclass(frozen=True)
 class Source:
-    """A video, or photographs in the order of their names."""
+    """Videos and photographs, in the order of their names."""
 
     folder: Path
     files: list[Path]
@@ -31,8 +33,15 @@ class Source:
     """The masks, depth and alpha images that lie among the photographs."""
 
     @property
-    def video(self) -> Path | None:
-        return self.files[0] if is_video(self.files[0]) else None
+    def videos(self) -> list[Path]:
+        return [file for file in self.files if is_video(file)]
+
+    @property
+    def photographs(self) -> list[Path]:
+        return [file for file in self.files if not is_video(file)]
+
+    def __str__(self) -> str:
+        return str(self.files[0] if len(self.files) == 1 else self.folder)
 
     def fingerprint(self) -> str:
         """The same for the same files wherever they have moved, and quick however large they are."""
@@ -52,13 +61,13 @@ def needs_poses(data: Path) -> bool:
     from nerfcli.data.formats.detection import has_poses  # the readers load torch, which `poses --help` must not
 
     if not data.is_dir():
-        return is_video(data)
+        return is_video(data) or data.suffix.lower() in _UNSTITCHED
     if has_poses(data):
         return False
     folders, has_pictures = set(), False
     for file in _files_under(data):
         folders.add(file.parent)
-        has_pictures |= file.suffix.lower() in _PHOTOGRAPHS | _VIDEOS | _RAW
+        has_pictures |= file.suffix.lower() in _PHOTOGRAPHS | _VIDEOS | _RAW | _UNSTITCHED
     return has_pictures and not any(map(has_poses, folders))
 
 
@@ -66,6 +75,8 @@ def find_source(path: Path) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist. Name a video, or a folder of photographs.")
     if not path.is_dir():
+        if path.suffix.lower() in _UNSTITCHED:
+            raise unstitched(path)
         if not (is_video(path) and path.is_file()):
             raise UserError(
                 f"{path} is not a video ({', '.join(sorted(_VIDEOS))}). For photographs, name their folder."
@@ -73,25 +84,33 @@ def find_source(path: Path) -> Source:
         return Source(path.parent, [path])
     folder = path / "images" if (path / "images").is_dir() else path
     files = [file for file in _files_under(folder) if file.is_file()]
-    # Photographs come first, because a phone saves a short clip beside each live photograph.
-    photographs, videos, raw = (
-        [file for file in files if file.suffix.lower() in kind] for kind in (_PHOTOGRAPHS, _VIDEOS, _RAW)
+    files.sort(key=lambda file: (natural_order(file.as_posix()), file))  # as they were taken
+    photographs, videos, raw, spheres = (
+        [file for file in files if file.suffix.lower() in kind] for kind in (_PHOTOGRAPHS, _VIDEOS, _RAW, _UNSTITCHED)
     )
     side_files = _side_files(photographs)
     photographs = [file for file in photographs if file not in side_files]
     if len(photographs) > limits.POSED_IMAGES:
         raise UserError(f"{folder} has {len(photographs):,} photographs, past the limit of {limits.POSED_IMAGES:,}.")
     if len(photographs) >= MIN_IMAGES:
-        photographs.sort(key=lambda file: (natural_order(file.as_posix()), file))  # as they were taken
-        return Source(folder, photographs, tuple(sorted(side_files)))
-    if len(videos) == 1:
-        return Source(folder, videos)
-    if videos:
-        raise UserError(f"{folder} has {len(videos)} videos. Name one of them, such as {min(videos)}.")
+        # A phone saves a short clip beside each live photograph, under its name.
+        stills = {(file.parent, file.stem.casefold()) for file in photographs}
+        videos = [file for file in videos if (file.parent, file.stem.casefold()) not in stills]
+    if videos or len(photographs) >= MIN_IMAGES:
+        return Source(folder, videos + photographs, tuple(sorted(side_files)))
+    if spheres:
+        raise unstitched(spheres[0])
     if raw:
         raise UserError(f"{folder} has raw files, such as {min(raw).name}. Export them as JPEG, all developed alike.")
     raise UserError(
         f"{folder} has {len(photographs)} photographs, but poses need at least {MIN_IMAGES}. Take 30 or more."
+    )
+
+
+def unstitched(what: object) -> UserError:
+    return UserError(
+        f"{what} is from a 360 camera, and its two fisheye pictures are not stitched. "
+        "Export it from the camera's own app as an equirectangular video or photographs, and give those."
     )
 
 

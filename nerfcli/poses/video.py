@@ -13,6 +13,7 @@ from imageio_ffmpeg import get_ffmpeg_exe
 from nerfcli import limits
 from nerfcli.data.colors import BT709, BT2020, P3, SRGB, Encoding, Transfer
 from nerfcli.errors import UserError
+from nerfcli.poses.sources import unstitched
 
 Frames = Generator[np.ndarray, None, None]
 
@@ -79,12 +80,13 @@ def open_video(path: Path) -> Video:
     size = re.search(r" s:(\d+)x(\d+)", about)
     if asked.returncode or not colors or not size:
         raise _unreadable(path, asked.stderr)
+    streams = re.findall(r"^  Stream #0.*: Video: .*", asked.stderr.partition("\nOutput #0")[0], re.MULTILINE)
+    if size[1] == size[2] and sum(f" {size[1]}x{size[2]}" in stream for stream in streams) > 1:
+        raise unstitched(path)  # a square stream for each lens
     encoding = Encoding(_TRANSFERS.get(colors[3], "srgb"), _PRIMARIES.get(colors[2], BT709))
     matrix = _likely_matrix(encoding, int(size[1]), int(size[2])) if colors[1] in ("unknown", "reserved") else "auto"
     # The average, which the rate that filters are told is not when it varies.
-    stated_rate = re.search(
-        r"^  Stream #0.*: Video: .*, (\d+(?:\.\d+)?) fps", asked.stderr.partition("\nOutput #0")[0], re.MULTILINE
-    )
+    stated_rate = re.search(r", (\d+(?:\.\d+)?) fps", "\n".join(streams))
     rate = float(stated_rate[1]) if stated_rate else 0
     duration = re.search(r"^  Duration: (\d+):(\d+):([\d.]+)", asked.stderr, re.MULTILINE)
     seconds = 3600 * int(duration[1]) + 60 * int(duration[2]) + float(duration[3]) if duration else 0

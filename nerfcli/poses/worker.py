@@ -1,274 +1,254 @@
-"""Structure from motion with pycolmap: features, matches, then cameras and points.
+"""Structure from motion: which pairs to match, which lenses to try, and what to keep.
 
 It is the child of isolation.py: a pickled Problem on standard input; progress and a Solution on standard output.
 """
 
 import itertools
+import math
 import os
 import pickle
 import sys
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pycolmap
+from pycolmap import Reconstruction as Model
 
-from nerfcli.poses.alignment import Alignment, Unalignable, align
-from nerfcli.poses.isolation import Problem, Solution
+from nerfcli.poses import mapping
+from nerfcli.poses.alignment import Alignment, Anchors, Unalignable, align
+from nerfcli.poses.isolation import Lenses, Problem, Solution
+from nerfcli.poses.mapping import Graph, mean_error
+from nerfcli.poses.matching import TOLERANCE, Matches, find_features, nearest_matches, thinned, verified
 from nerfcli.poses.pairs import Pair, alike_pairs, following_pairs, measure_likeness
 from nerfcli.poses.pictures import Picture
 from nerfcli.poses.report import Stage, Tell
-from nerfcli.poses.settings import MIN_IMAGES, LensModel
+from nerfcli.poses.settings import MOSTLY_POSED, LensModel
 
 _MODELS = {"radial": "SIMPLE_RADIAL", "opencv": "OPENCV", "fisheye": "OPENCV_FISHEYE"}
 # As a share of the longer side: a phone's main camera, and an action camera.
 _FOCAL_GUESSES = {"radial": 0.85, "opencv": 0.85, "fisheye": 0.45}
-_FEATURE_SIDE = 1600
-_DOUBLED_UP_TO_SIDE = 1000
-_FEATURES = 3000
-# A third of COLMAP's default, to find something on plain floors and walls.
-_FAINTEST_FEATURE = 0.0022
+# Features are found in so many pixels of all the pictures, and of each. Many pictures overlap more, and need fewer.
+_PIXELS_IN_ALL, _PIXELS_OF_EACH = 45e6, (0.6e6, 2e6)
 _MAX_FOR_ALL_PAIRS = 30
-_MOSTLY_POSED = 0.85
-# Each thread holds a pyramid of some hundred megabytes.
-_THREADS = min(os.cpu_count() or 1, 16)
-# With one true lens, a lens for each picture takes only a few hundredths off the error.
+# With one true lens, more freedom takes only a few hundredths off the error.
 _NOTABLE_GAIN = 0.85
 _NOTABLE_ZOOM = 1.05
-_SIGHTINGS_FOR_EACH_PICTURE = 300
-_ITERATIONS = 25
-
-
-def reconstruct(problem: Problem, tell: Tell) -> tuple[pycolmap.Reconstruction | None, bool]:
-    """The largest set of pictures that hang together, if there is one, and whether each has a lens of its own."""
-    count, matching, zoom = len(problem.pictures), problem.settings.matching, problem.settings.zoom
-    with TemporaryDirectory(dir=problem.folder) as scratch:
-        project = _Project(problem.pictures, problem.folder / "images", problem.folder / Path(scratch).name, tell)
-        project.find_features(problem.settings.lens)
-        if zoom == "varies":
-            project.part_the_lenses()
-        if matching == "all" or (matching == "auto" and not problem.is_video and count <= _MAX_FOR_ALL_PAIRS):
-            project.match(set(itertools.combinations(range(count), 2)), "pairs")
-            model = _largest(project.solve("Placing the cameras"))
-        else:
-            model = _largest(_along_the_sequence_then_across(project))
-        if zoom == "auto" and _may_hide_a_zoom(problem, model):
-            project.part_the_lenses()
-            zoomed = _largest(project.solve("Placing the cameras, with a focal length for each"))
-            if zoomed and is_better_with_zooms(zoomed, model):
-                return zoomed, True
-    return model, zoom == "varies"
-
-
-def _largest(models: list[pycolmap.Reconstruction]) -> pycolmap.Reconstruction | None:
-    return max(models, key=lambda model: model.num_reg_images(), default=None)
-
-
-def _may_hide_a_zoom(problem: Problem, model: pycolmap.Reconstruction | None) -> bool:
-    """Photographs at another zoom either bend the model or stay out of it. Tags would have told them apart."""
-    if all(picture.focal or picture.panorama for picture in problem.pictures):
-        return False
-    if not problem.is_video and (model.num_reg_images() if model else 0) < _MOSTLY_POSED * len(problem.pictures):
-        return True
-    return model is not None and fits_one_lens_badly(model)
-
-
-def directions_of(model: pycolmap.Reconstruction) -> dict[str, list[float]]:
-    return {image.name: image.viewing_direction().tolist() for image in model.images.values()}
-
-
-def _along_the_sequence_then_across(project: "_Project") -> list[pycolmap.Reconstruction]:
-    """The order in which pictures were taken gives a first answer, which says which look-alikes can be believed."""
-    following = following_pairs(len(project.pictures))
-    project.match(following, "pairs of neighbours")
-    drafts = project.solve("Placing the cameras")
-    index_of = {picture.name: index for index, picture in enumerate(project.pictures)}
-    facing = [{index_of[name]: way for name, way in directions_of(draft).items()} for draft in drafts]
-    alike = alike_pairs(project.likeness(), facing, following)
-    if not alike:
-        return drafts
-    project.match(alike, "pairs that look alike")
-    return project.solve("Placing the cameras with all the matches") + drafts
+_NOTABLE_BARREL = -0.03
+_MATCHES_BEYOND_DOUBT = 100
 
 
 class _Project:
-    """COLMAP's database. It is filled in portions, so that progress can be shown between them."""
+    """The features and matches so far, and the best models that they have given."""
 
-    def __init__(self, pictures: list[Picture], images: Path, scratch: Path, tell: Tell) -> None:
-        self.pictures, self.images, self.scratch, self.tell = pictures, images, scratch, tell
-        self.database = scratch / "database.db"
-
-    def find_features(self, lens: LensModel) -> None:
-        groups = defaultdict(list)
-        for picture in self.pictures:
-            groups[picture.size, picture.device].append(picture)
-        self.tell(Stage(f"Finding features in {len(self.pictures)} images", len(self.pictures), "image"))
-        done, folder = 0, self.images.with_name("masks")
-        masks = {"mask_path": folder} if folder.is_dir() else {}
-        for group in groups.values():
-            with pycolmap.Database.open(self.database) as database:
-                camera = database.write_camera(_first_guess(group[0], lens))
-            for portion in _portions(group, 4 * _THREADS):
-                pycolmap.extract_features(
-                    self.database,
-                    self.images,
-                    [picture.name for picture in portion],
-                    reader_options=pycolmap.ImageReaderOptions(existing_camera_id=camera, **masks),
-                    extraction_options=_extraction_options(group[0].size),
-                    device=pycolmap.Device.cpu,
-                )
-                self.tell(done := done + len(portion))
-
-    def part_the_lenses(self) -> None:
-        """Give each picture a copy of its lens. COLMAP makes rigs and frames anew where a database has none."""
-        with pycolmap.Database.open(self.database) as database:
-            database.clear_frames()
-            database.clear_rigs()
-            for image in database.read_all_images():
-                own = database.write_camera(database.read_camera(image.camera_id))
-                database.update_image(pycolmap.Image(name=image.name, image_id=image.image_id, camera_id=own))
-
-    def likeness(self) -> np.ndarray:
-        with pycolmap.Database.open(self.database) as database:
-            ids = {image.name: image.image_id for image in database.read_all_images()}
-            return measure_likeness(
-                lambda index: np.array(database.read_descriptors(ids[self.pictures[index].name]).data),
-                len(self.pictures),
-            )
-
-    def match(self, pairs: set[Pair], what: str) -> None:
-        listing = self.scratch / "pairs.txt"
-        self.tell(Stage(f"Matching {len(pairs):,} {what}", len(pairs), "pair"))
-        done = 0
-        for portion in _portions(sorted(pairs), 25 * _THREADS):
-            lines = (f"{self.pictures[first].name} {self.pictures[second].name}\n" for first, second in portion)
-            listing.write_text("".join(lines), encoding="utf-8")
-            pycolmap.match_image_pairs(
-                self.database,
-                pycolmap.FeatureMatchingOptions(num_threads=_THREADS),
-                pycolmap.ImportedPairingOptions(match_list_path=listing),
-                pycolmap.TwoViewGeometryOptions(ransac={"random_seed": 0}),
-                device=pycolmap.Device.cpu,
-            )
-            self.tell(done := done + len(portion))
-
-    def solve(self, description: str) -> list[pycolmap.Reconstruction]:
-        # The whole is adjusted less often and less far than by COLMAP's defaults, where that takes most of the time.
-        options = pycolmap.IncrementalPipelineOptions(
-            num_threads=_THREADS,
-            random_seed=0,
-            min_model_size=MIN_IMAGES,
-            ba_global_frames_ratio=1.4,
-            ba_global_points_ratio=1.4,
-            ba_global_max_refinements=2,
-            ba_global_function_tolerance=1e-5,
-            ba_local_max_refinements=1,
-            ba_local_function_tolerance=1e-3,
+    def __init__(self, problem: Problem, tell: Tell) -> None:
+        self.problem, self.pictures, self.tell = problem, problem.pictures, tell
+        self.effort, count = 1 + problem.thorough, len(problem.pictures)
+        pixels = _PIXELS_OF_EACH[1] if problem.thorough else float(np.clip(_PIXELS_IN_ALL / count, *_PIXELS_OF_EACH))
+        features = self.each(
+            Stage(f"Finding features in {count} images", count, "image"),
+            lambda picture: find_features(problem.folder, picture, pixels, problem.thorough),
+            self.pictures,
         )
-        self.tell(Stage(description, len(self.pictures), "image"))
-        placed = 0
+        self.graph = Graph([picture.name for picture in self.pictures], features, [], {})
+        self.graph.lenses.extend(self.first_guesses(problem.settings.lens, problem.settings.zoom == "varies"))
+        self.unverified: Matches = {}
+        self.models: list[Model] = []
 
-        def start_a_model() -> None:
-            nonlocal placed
-            self.tell(placed := 2)
+    @property
+    def posed(self) -> int:
+        return self.models[0].num_reg_images() if self.models else 0
 
-        def add_an_image() -> None:
-            nonlocal placed
-            self.tell(placed := min(placed + 1, len(self.pictures)))
+    @property
+    def is_mostly_posed(self) -> bool:
+        return self.posed >= MOSTLY_POSED * len(self.pictures)
 
-        models = pycolmap.incremental_mapping(
-            self.database,
-            self.images,
-            self.scratch / "models",
-            options,
-            initial_image_pair_callback=start_a_model,
-            next_image_callback=add_an_image,
+    def each(self, stage: Stage, work: Callable[[Any], Any], items: Iterable) -> list:
+        self.tell(stage)
+        results = []
+        with ThreadPoolExecutor(mapping.THREADS) as pool:
+            for result in pool.map(work, items):
+                results.append(result)
+                self.tell(len(results))
+        return results
+
+    def first_guesses(self, lens: LensModel, one_each: bool = False) -> list[pycolmap.Camera]:
+        groups: dict[object, pycolmap.Camera] = {}
+        return [
+            groups.setdefault(
+                picture.name if one_each else (picture.size, picture.device),
+                _first_guess(picture, lens, features.scale, len(groups) + 1),
+            )
+            for picture, features in zip(self.pictures, self.graph.features, strict=True)
+        ]
+
+    def match(self, graph: Graph, pairs: Iterable[Pair], what: str) -> Matches:
+        def matched(pair: Pair) -> np.ndarray:
+            first, second = (graph.features[picture] for picture in pair)
+            if pair not in self.unverified:
+                self.unverified[pair] = nearest_matches(first, second)
+            return verified(first, second, self.unverified[pair], [graph.lenses[picture] for picture in pair])
+
+        return self.each_pair(pairs, what, matched)
+
+    def each_pair(self, pairs: Iterable[Pair], what: str, matched: Callable[[Pair], np.ndarray]) -> Matches:
+        if not (pairs := sorted(pairs)):
+            return {}
+        found = self.each(Stage(f"Matching {len(pairs):,} {what}", len(pairs), "pair"), matched, pairs)
+        return {pair: matches for pair, matches in zip(pairs, found, strict=True) if len(matches)}
+
+    def place(self, graph: Graph, how: str = "") -> list[Model]:
+        self.tell(Stage(f"Placing the cameras{how}", len(self.pictures), "image"))
+        return mapping.place(graph, self.tell)
+
+    def add_look_alikes(self) -> None:
+        """The order in which pictures were taken gave a first answer, which says which look-alikes can be believed."""
+        facing = [
+            {key - 1: image.viewing_direction().tolist() for key, image in model.images.items()}
+            for model in self.models
+        ]
+        likeness = measure_likeness(lambda index: self.graph.features[index].descriptors, len(self.pictures))
+        pairs = alike_pairs(likeness, facing, set(self.unverified), self.effort)
+        if matches := self.match(self.graph, pairs, "pairs that look alike"):
+            self.graph.matches.update(matches)
+            again = self.place(self.graph, " with all the matches")
+            self.models = again if again and again[0].num_reg_images() >= self.posed else self.models
+
+    def adopt_if_better(self, graph: Graph, models: list[Model]) -> bool:
+        """More freedom always fits a little better, so the gain must be clear."""
+        count = models[0].num_reg_images() if models else 0
+        if _NOTABLE_GAIN * count > self.posed or (
+            count >= self.posed > 0 and mean_error(models[0]) < _NOTABLE_GAIN * mean_error(self.models[0])
+        ):
+            self.graph, self.models = graph, models
+            return True
+        return False
+
+    def is_a_fisheye(self) -> bool:
+        """Under a plain lens, a fisheye's pictures either stay out of the model or bend the lens like a barrel."""
+        lenses = [lens for model in self.models[:1] for lens in model.cameras.values() if lens.extra_params_idxs()]
+        bent = {lens.camera_id for lens in lenses if _stretch_at_the_edge(lens) < _NOTABLE_BARREL}
+        if self.is_mostly_posed and not bent:
+            return False
+        guesses = self.first_guesses("fisheye", self.problem.settings.zoom == "varies")
+        mixed = [
+            new if not bent or new.camera_id in bent else old
+            for old, new in zip(self.graph.lenses, guesses, strict=True)
+        ]
+        graph = replace(self.graph, lenses=mixed)
+        graph = replace(graph, matches=self.match(graph, self.unverified, "pairs again, as from a fisheye"))
+        models = self.place(graph, ", with a fisheye lens")
+        return self.adopt_if_better(graph, models)
+
+    def hides_a_zoom(self) -> bool:
+        """Photographs at another zoom either bend the model or stay out of it. Tags would have told them apart."""
+        if all(picture.focal or picture.panorama for picture in self.pictures):
+            return False
+        stay_out = not self.is_mostly_posed and not all(picture.moment for picture in self.pictures)
+        best = self.models[0] if self.models else None
+        if not (stay_out or (best and mean_error(best) * _NOTABLE_GAIN > mapping.error_with_a_lens_each(best))):
+            return False
+        own = [pycolmap.Camera(lens.todict() | {"camera_id": key}) for key, lens in enumerate(self.graph.lenses, 1)]
+        graph = replace(self.graph, lenses=own)
+        models = self.place(graph, ", with a focal length for each")
+        lenses = [lens for model in models[:1] for lens in model.cameras.values() if lens.focal_length_idxs()]
+        short, long = np.quantile([lens.mean_focal_length() for lens in lenses] or [1], [0.02, 0.98])
+        return long > _NOTABLE_ZOOM * short and self.adopt_if_better(graph, models)
+
+    def finish(self, model: Model) -> bool:
+        """Errors add up along a walk, so where it meets itself, its pictures are matched again and drawn together."""
+        graph, pairs = self.graph, mapping.seams(model, len(self.pictures))
+        graph.matches.update(
+            self.each_pair(
+                pairs, "pairs where the walk meets itself", lambda at: mapping.guided_matches(model, graph, at)
+            )
         )
-        return [model for model in models.values() if model.num_reg_images() >= MIN_IMAGES]
+        self.tell(Stage("Adjusting the cameras and points", None, "round"))
+        closed = mapping.adjust(model, graph, thinned(graph.features, graph.matches), mapping.WIDEST_DRIFT)
+        return closed and mapping.adjust(model, graph, graph.matches)
+
+    def breaks(self, model: Model) -> list[tuple[str, str]]:
+        return [
+            (self.pictures[pair[0]].original, self.pictures[pair[1]].original)
+            for pair in itertools.pairwise(range(len(self.pictures)))
+            if len(matches := self.graph.matches.get(pair, ())) >= _MATCHES_BEYOND_DOUBT
+            and all(model.exists_image(picture + 1) for picture in pair)
+            and np.median(mapping.epipolar_errors(model, self.graph, pair, np.asarray(matches))) > TOLERANCE
+        ]
 
 
-def _first_guess(picture: Picture, lens: LensModel) -> pycolmap.Camera:
+def _first_guess(picture: Picture, lens: LensModel, scale: float, key: int) -> pycolmap.Camera:
+    width, height = (math.ceil(scale * side) for side in picture.size)
     if picture.panorama:
-        width, height = picture.size
-        return pycolmap.Camera(model="EQUIRECTANGULAR", width=width, height=height, params=picture.size)
-    focal = picture.focal or _FOCAL_GUESSES[lens] * max(picture.size)
-    camera = pycolmap.Camera.create_from_model_name(1, _MODELS[lens], focal, *picture.size)
-    camera.has_prior_focal_length = picture.focal is not None
+        sides = np.multiply(scale, picture.size)
+        return pycolmap.Camera(camera_id=key, model="EQUIRECTANGULAR", width=width, height=height, params=sides)
+    focal = scale * (picture.focal or _FOCAL_GUESSES[lens] * max(picture.size))
+    camera = pycolmap.Camera.create_from_model_name(key, _MODELS[lens], focal, width, height)
+    camera.principal_point_x, camera.principal_point_y = (scale * side / 2 for side in picture.size)
+    # pycolmap verifies no match of a fisheye's unless its focal length counts as known. It is still adjusted.
+    camera.has_prior_focal_length = picture.focal is not None or lens == "fisheye"
     return camera
 
 
-def _extraction_options(size: tuple[int, int]) -> pycolmap.FeatureExtractionOptions:
-    # Doubling an image costs four times as much, and only a small one needs it.
-    sift = {
-        "max_num_features": _FEATURES,
-        "peak_threshold": _FAINTEST_FEATURE,
-        "first_octave": -1 if max(size) <= _DOUBLED_UP_TO_SIDE else 0,
-    }
-    return pycolmap.FeatureExtractionOptions(max_image_size=_FEATURE_SIDE, num_threads=_THREADS, sift=sift)
-
-
-def _portions(items: Sequence, size: int) -> Iterator[Sequence]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def fits_one_lens_badly(model: pycolmap.Reconstruction) -> bool:
-    """Adjusts a sample of the model's points with a lens for each picture, and sees how much better that fits."""
-    trial = pycolmap.Reconstruction()
-    for key, image in model.images.items():
-        lens = image.camera
-        own = pycolmap.Camera(camera_id=key, model=lens.model, width=lens.width, height=lens.height, params=lens.params)
-        trial.add_camera_with_trivial_rig(own)
-        places = np.array([point.xy for point in image.points2D])
-        copy = pycolmap.Image(name=image.name, keypoints=places, camera_id=key, image_id=key)
-        trial.add_image_with_trivial_frame(copy, image.cam_from_world())
-    stride = 1 + model.compute_num_observations() // (_SIGHTINGS_FOR_EACH_PICTURE * model.num_reg_images())
-    for key in sorted(model.point3D_ids())[::stride]:
-        trial.add_point3D(model.point3D(key).xyz, model.point3D(key).track)
-    before = _error(trial)
-    options = pycolmap.BundleAdjustmentOptions(print_summary=False)
-    options.ceres.solver_options.max_num_iterations = _ITERATIONS
-    pycolmap.bundle_adjustment(trial, options)
-    return _error(trial) < _NOTABLE_GAIN * before
-
-
-def is_better_with_zooms(zoomed: pycolmap.Reconstruction, shared: pycolmap.Reconstruction | None) -> bool:
-    """More freedom always fits a little better, so the focal lengths must really differ, and the gain be clear."""
-    lenses = [image.camera for image in zoomed.images.values() if image.camera.focal_length_idxs()]
-    short, long = np.quantile([lens.mean_focal_length() for lens in lenses] or [1], [0.02, 0.98])
-    if shared is None or long < _NOTABLE_ZOOM * short:
-        return shared is None
-    count, earlier = zoomed.num_reg_images(), shared.num_reg_images()
-    fits_better = _error(zoomed) < _NOTABLE_GAIN * _error(shared)
-    return _NOTABLE_GAIN * count > earlier or (count >= earlier and fits_better)
-
-
-def _error(model: pycolmap.Reconstruction) -> float:
-    model.update_point_3d_errors()
-    return model.compute_mean_reprojection_error()
+def _stretch_at_the_edge(lens: pycolmap.Camera) -> float:
+    """Of a radial lens, whose coefficient alone is large for any telephoto."""
+    return lens.params[-1] * (max(lens.width, lens.height) / 2 / lens.focal_length) ** 2
 
 
 def solve(problem: Problem, tell: Tell) -> Solution:
-    model, zoomed = reconstruct(problem, tell)
-    if model is None:
-        return Solution({})
-    alignment: Alignment | str | None = None
-    if problem.anchors:
-        try:
-            alignment = align(
-                {image.name: image.projection_center() for image in model.images.values()}, problem.anchors
-            )
-            move = alignment.similarity
-            model.transform(pycolmap.Sim3d(move.scale, pycolmap.Rotation3d(move.rotation), move.shift))
-        except Unalignable as cause:
-            alignment = str(cause)
-    sparse = problem.folder / "sparse" / "0"
-    sparse.mkdir(parents=True)
-    model.write_binary(sparse)
-    error = model.compute_mean_reprojection_error()
-    return Solution(directions_of(model), model.num_points3D(), error, alignment, zoomed)
+    project, settings, count = _Project(problem, tell), problem.settings, len(problem.pictures)
+    counts = [len(features.places) for features in project.graph.features]
+    few_stills = count <= _MAX_FOR_ALL_PAIRS and not any(picture.moment for picture in problem.pictures)
+    takes_all = settings.matching == "all" or (settings.matching == "auto" and few_stills)
+    pairs = itertools.combinations(range(count), 2) if takes_all else following_pairs(count, project.effort)
+    project.graph.matches.update(project.match(project.graph, pairs, "pairs" if takes_all else "pairs of neighbours"))
+    if mapping.only_turns(project.graph):
+        return Solution(counts, only_turns=True)
+    project.models = project.place(project.graph)
+    if not takes_all:
+        project.add_look_alikes()
+    lenses: Lenses = "as given"
+    if settings.zoom == "auto" and project.hides_a_zoom():
+        lenses = "one each"
+    elif settings.lens == "radial" and project.is_a_fisheye():
+        lenses = "fisheye"
+    if not (project.models and project.finish(model := project.models[0])):
+        return Solution(counts)
+    breaks = project.breaks(model)
+    _to_full_size(model, project)
+    alignment = _aligned(model, problem.anchors) if problem.anchors else None
+    error = mean_error(model)
+    model.extract_colors_for_all_images(problem.folder / "images")
+    problem.model.mkdir(parents=True)
+    model.write_binary(problem.model)
+    directions = {image.name: image.viewing_direction().tolist() for image in model.images.values()}
+    return Solution(counts, directions, model.num_points3D(), error, alignment, lenses, breaks)
+
+
+def _to_full_size(model: Model, project: _Project) -> None:
+    scaled = set()
+    for key, image in model.images.items():
+        lens, scale = image.camera, project.graph.features[key - 1].scale
+        for point in image.points2D:
+            point.xy = point.xy / scale
+        if lens.camera_id not in scaled:
+            scaled.add(lens.camera_id)
+            lens.width, lens.height = project.pictures[key - 1].size
+            lens.params[np.setdiff1d(range(len(lens.params)), lens.extra_params_idxs())] /= scale
+
+
+def _aligned(model: Model, anchors: Anchors) -> Alignment | str:
+    poses = {image.name: image.cam_from_world().inverse().matrix() for image in model.images.values()}
+    try:
+        alignment = align(poses, anchors)
+    except Unalignable as cause:
+        return str(cause)
+    move = alignment.similarity
+    model.transform(pycolmap.Sim3d(move.scale, pycolmap.Rotation3d(move.rotation), move.shift))
+    return alignment
 
 
 def main() -> None:
@@ -285,7 +265,3 @@ def main() -> None:
     problem: Problem = pickle.load(sys.stdin.buffer)
     os.chdir(problem.folder)  # pycolmap takes only names that are UTF-8, which the folders above need not be
     send(solve(replace(problem, folder=Path()), send))
-
-
-if __name__ == "__main__":
-    main()

@@ -24,22 +24,26 @@ def orbit(count, degrees):
     return np.column_stack([3 * np.cos(angle), 3 * np.sin(angle), 3.6 + 0.4 * np.sin(3 * angle)])
 
 
-def photograph(centres, same_from_behind=False, focals=(FOCAL,)):
+def photograph(centres, same_from_behind=False, focals=(FOCAL,), fisheye=False):
     solid = mottle((96, 96, 96))
     if same_from_behind:
         solid = np.clip(128 + (solid + np.roll(solid[::-1, ::-1], 1, axis=(0, 1)) - 256) / 2**0.5, 0, 255)
-    return [_trace(solid, centre, focal) for centre, focal in zip(centres, itertools.cycle(focals))]
+    return [_trace(solid, centre, focal, fisheye) for centre, focal in zip(centres, itertools.cycle(focals))]
 
 
-def _trace(solid, centre, focal):
+def _trace(solid, centre, focal, fisheye):
     forward = -centre / np.linalg.norm(centre)
     right = np.cross(forward, [0, 0, 1]) / np.hypot(*forward[:2])
     y, x = np.mgrid[:HEIGHT, :WIDTH][..., None] + 0.5
-    rays = focal * forward + (x - WIDTH / 2) * right + (y - HEIGHT / 2) * np.cross(forward, right)
+    radius = np.hypot(x - WIDTH / 2, y - HEIGHT / 2)
+    along = radius / np.tan(radius / focal) if fisheye else focal
+    rays = along * forward + (x - WIDTH / 2) * right + (y - HEIGHT / 2) * np.cross(forward, right)
     rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
     nearest = -rays @ centre
     inside = 1.2**2 - centre @ centre + nearest**2
-    depth = np.minimum(-centre[2] / rays[..., 2], np.where(inside > 0, nearest - np.abs(inside) ** 0.5, np.inf))
+    depth = np.minimum(
+        -centre[2] / np.minimum(rays[..., 2], -0.1), np.where(inside > 0, nearest - np.abs(inside) ** 0.5, np.inf)
+    )
     points = np.moveaxis(centre + depth[..., None] * rays, -1, 0)
     grey = ndimage.map_coordinates(solid, 20 * points, order=1, mode="grid-wrap")
     return Image.fromarray(grey.astype(np.uint8)).convert("RGB")

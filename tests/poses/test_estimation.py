@@ -144,6 +144,37 @@ def test_blank_photographs_get_advice_and_leave_nothing_behind(tmp_path, cli):
     assert len(list(tmp_path.iterdir())) == 4
 
 
+def test_two_clips_and_a_still_become_one_capture(tmp_path, cli):
+    centres = orbit(9, 100)
+    views = photograph(centres)
+    write_video(tmp_path / "first.mp4", views[:4])
+    write_video(tmp_path / "second.mp4", views[4:8])
+    views[8].save(tmp_path / "still.jpg", quality=95)
+    (tmp_path / "cut short.mp4").touch()
+    status, output, errors = cli("poses", tmp_path, "--out", tmp_path / "out")
+    assert (status, "9 of 9 images posed" in output, "cut short.mp4 cannot be read" in errors) == (0, True, True)
+    assert procrustes(centres, centres_of(tmp_path / "out"))[2] ** 0.5 < 0.03
+
+
+def test_pictures_too_dark_for_a_quick_try_are_posed_by_a_thorough_one(tmp_path, cli):
+    for index, image in enumerate(photograph(ARC[:5])):
+        image.point(lambda value: value // 24).save(tmp_path / f"{index}.jpg", quality=100)
+    status, output, errors = cli("poses", tmp_path, "--out", tmp_path / "out")
+    assert (status, "thorough" in errors, "5 of 5 images posed" in output) == (0, True, True), errors
+    assert [path.name for path in (tmp_path / "out/sparse").iterdir()] == ["0"]
+
+
+def test_a_video_that_is_mostly_lost_is_refused_with_the_stretch_and_the_cause(tmp_path, cli):
+    wall = [
+        np.broadcast_to((128 + 60 * np.sin(np.arange(WIDTH) / 30 + step))[:, None], (HEIGHT, WIDTH, 3))
+        for step in range(6)
+    ]
+    video = write_video(tmp_path / "a.mp4", [*photograph(ARC[:4]), *np.uint8(wall)])
+    status, output, errors = cli("poses", video, "--out", tmp_path / "out")
+    assert (status, output, (tmp_path / "out").exists()) == (2, "", False)
+    assert all(words in errors for words in ("4 of 10 images", "from 0.1 s to 0.3 s of a.mp4", "too plain")), errors
+
+
 @pytest.mark.parametrize(
     ("table", "cause"), [("IMG 0,0,0,0\nIMG 1,1,1,1\nIMG 2,2,2,2", "in a line"), ("IMG 0,0,0,0", "3 are needed")]
 )

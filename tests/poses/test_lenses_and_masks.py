@@ -9,9 +9,9 @@ from scipy.spatial import procrustes
 from nerfcli.data.reading import read_capture
 from nerfcli.geometry.lenses import Lens
 from nerfcli.poses.photographs import write_masks, write_photographs
-from nerfcli.poses.pictures import is_cropped_panorama, is_panorama
+from nerfcli.poses.pictures import is_cropped_panorama, is_panorama, shows_two_circles
 from nerfcli.poses.sources import find_source
-from tests.poses.scenery import HEIGHT, WIDTH, orbit, panorama, photograph
+from tests.poses.scenery import HEIGHT, WIDTH, orbit, panorama, photograph, write_video
 
 TAG = b'<rdf:Description GPano:ProjectionType="equirectangular"/>'
 
@@ -50,6 +50,23 @@ def test_two_zooms_without_tags_are_both_found_and_masks_keep_features_out(pose,
     np.testing.assert_array_equal(Image.open(capture.files[0].ignore_mask), 255 - hidden)
     points, frames = capture.points.observations.T
     assert capture.cameras.project(frames, capture.points.positions[points])[0][:, 0].min() > 1 / 8 - 4 / WIDTH
+
+
+def test_a_fisheye_is_found_without_the_option(pose):
+    centres = orbit(8, 100) * [0.5, 0.5, 0.8]
+    capture, miss = pose(photograph(centres, focals=(125,), fisheye=True), centres)
+    assert miss < 0.02 and (capture.cameras.lens == Lens.FISHEYE).all()
+    np.testing.assert_allclose(capture.cameras.intrinsics[:, 0] * WIDTH, 125, rtol=0.03)
+
+
+def test_two_circles_on_black_are_not_taken_for_a_panorama_nor_a_night_for_them(cli, tmp_path):
+    y, x = np.mgrid[:192, :384]
+    spheres = [np.asarray(panorama(centre)) for centre in orbit(4, 100) * 0.1]
+    frames = [sphere * (np.hypot(x % 192 - 96, y - 96) < 96)[..., None] for sphere in spheres]
+    status, _, errors = cli("poses", write_video(tmp_path / "a.mp4", frames), "--out", tmp_path / "out")
+    assert (status, "not stitched" in errors) == (2, True)
+    assert shows_two_circles(Image.fromarray(frames[0].swapaxes(0, 1)))
+    assert not shows_two_circles(Image.fromarray(spheres[0] * (np.abs(y - 96) < 40)[..., None]))
 
 
 def test_a_wide_photograph_is_no_panorama_unless_its_tag_says_so():

@@ -83,6 +83,30 @@ def test_the_focal_length_follows_the_reduced_size(photos):
     assert tagged.device != plain.device
 
 
+def test_a_jpeg_is_copied_unless_it_must_change(photos):
+    written, original = photos.parent / "images/x.jpg", (photos / "x.jpg").read_bytes()
+    convert(photos, max_side=96)
+    assert written.read_bytes() == original
+    convert(photos, max_side=64)
+    assert Image.open(written).height == 64
+
+
+def test_a_digital_zoom_is_another_lens_but_its_absence_is_not(photos):
+    for name, zoom in {"a": 1.5, "b": 0, "c": 1}.items():
+        exif = Image.Exif()
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DigitalZoomRatio] = zoom
+        UPRIGHT.save(photos / f"{name}.jpg", exif=exif)
+    zoomed, *others = (picture.device for picture in convert(photos))
+    assert len(set(others)) == 1 and zoomed not in others
+
+
+def test_a_place_needs_no_altitude(photos):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.GPSInfo).update({1: "S", 2: (45, 30, 0), 3: "E", 4: (10, 15, 0)})
+    UPRIGHT.save(photos / "a.jpg", exif=exif)
+    assert convert(photos)[0].gps == (-45.5, 10.25, None)
+
+
 def test_names_that_would_collide_get_a_picture_each(photos):
     for name in ("X.png", "a b.jpg", "a_b.jpg", "#1.jpg"):
         UPRIGHT.save(photos / name)

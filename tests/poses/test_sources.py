@@ -38,11 +38,23 @@ def test_photographs_come_in_the_order_of_their_numbers_without_the_clutter(tmp_
     assert find_source(holding(tmp_path, wanted + clutter)).files == [tmp_path / name for name in wanted]
 
 
+def test_clips_come_with_the_stills_unless_they_belong_to_live_photographs(tmp_path):
+    source = find_source(holding(tmp_path, [*THREE, "B.mov", "clip 10.mp4", "clip 9.mp4"]))
+    assert [file.name for file in source.files] == ["clip 9.mp4", "clip 10.mp4", *THREE]
+
+
+@pytest.mark.parametrize("name", ["a.insv", "a.360", "a.OSV"])
+def test_a_360_camera_s_own_file_is_refused_by_name(tmp_path, name):
+    assert needs_poses(holding(tmp_path, [name]) / name)
+    with pytest.raises(UserError, match="not stitched"):
+        find_source(tmp_path / name)
+
+
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
         (THREE[:2], "at least 3"),
-        (["a.mp4", "b.mp4"], "Name one"),
+        (["a.insv", "a.lrv"], "not stitched"),
         (["a.dng"], "raw files"),
         ([*THREE, "d.png"], "limit"),
     ],

@@ -5,7 +5,7 @@ from PIL import Image
 from nerfcli import limits
 from nerfcli.data.colors import BT2020, Encoding
 from nerfcli.errors import UserError
-from nerfcli.poses.frames import write_frames
+from nerfcli.poses.frames import Clip, write_frames
 from nerfcli.poses.settings import PoseSettings
 from nerfcli.poses.video import open_video
 from tests.poses.scenery import as_hdr, ffmpeg, hlg_signal, mottle, pq_signal, write_video
@@ -80,7 +80,7 @@ def test_pixels_are_made_square_and_frames_are_reduced_but_never_enlarged(tmp_pa
 def test_each_picture_is_the_frame_that_it_is_named_after(tmp_path):
     frames = panning(300)
     path = write_video(tmp_path / "-my: clip's %d.mp4", frames)
-    pictures = write_frames(path, tmp_path / "images", PoseSettings(frames=150))
+    pictures = write_frames([Clip(path)], tmp_path / "images", PoseSettings(frames=150))
     assert len(pictures) == 150
     for picture in pictures:
         written = np.asarray(Image.open(tmp_path / "images" / picture.name), float)
@@ -89,14 +89,31 @@ def test_each_picture_is_the_frame_that_it_is_named_after(tmp_path):
 
 def test_a_video_whose_frame_rate_varies_is_not_taken_for_a_damaged_one(tmp_path, caplog):
     slowing = ["-vf", "setpts='if(lt(N,30),N,4*N-90)'", "-fps_mode", "passthrough"]
-    pictures = write_frames(write_video(tmp_path / "a.mp4", panning(60), *slowing), tmp_path, PoseSettings(frames=99))
+    pictures = write_frames(
+        [Clip(write_video(tmp_path / "a.mp4", panning(60), *slowing))], tmp_path, PoseSettings(frames=99)
+    )
     assert len(pictures) == 60
     assert "cut short" not in caplog.text
 
 
+def test_more_frames_are_taken_only_beside_those_that_were_lost(tmp_path):
+    clip = Clip(write_video(tmp_path / "a.mp4", panning(40)))
+    pictures = clip.write([0, 9, 18, 27, 28, 39], tmp_path, None)
+    more = clip.between({pictures[index].name for index in (0, 1, 4, 5)})
+    assert len(more) == 2 and 12 <= more[0] <= 15 and 21 <= more[1] <= 24
+
+
+def test_a_stream_for_each_lens_of_a_360_camera_is_refused(tmp_path):
+    lens = write_video(tmp_path / "lens.mp4", panning(3), "-vf", "scale=64:64")
+    ffmpeg("-i", lens, "-i", lens, "-map", 0, "-map", 1, "-c", "copy", tmp_path / "renamed.mp4")
+    assert open_video(lens).rate == 30
+    with pytest.raises(UserError, match="not stitched"):
+        open_video(tmp_path / "renamed.mp4")
+
+
 def test_a_video_from_a_tripod_is_refused(tmp_path):
     with pytest.raises(UserError, match="hardly changes"):
-        write_frames(write_video(tmp_path / "a.mp4", panning(1) * 30), tmp_path / "images", PoseSettings())
+        Clip(write_video(tmp_path / "a.mp4", panning(1) * 30))
 
 
 def test_a_file_that_is_no_video_is_refused_by_name(tmp_path):
