@@ -26,8 +26,6 @@ import torch  # noqa: E402
 import nerfcli  # noqa: E402
 from nerfcli import checkpoint  # noqa: E402
 from nerfcli.data.synthetic import write_scene  # noqa: E402
-from nerfcli.evaluation.scoring import compare, warm_up  # noqa: E402
-from nerfcli.evaluation.selection import select_views  # noqa: E402
 from nerfcli.ops import comparison  # noqa: E402
 from nerfcli.ops.backends import backend_for, choose  # noqa: E402
 from nerfcli.ops.cuda import trial  # noqa: E402
@@ -54,18 +52,15 @@ def measure(data: Path, device_name: str, backend: str, seconds: float, views: i
         pipeline = nerfcli.train(
             data, config, out=run, device=device, backend=backend, on_progress=lambda _, it: rounds.append(it)
         )
-    capture = nerfcli.read_capture(data, pipeline.config.data)
-    chosen = select_views(pipeline, capture, "test", views)
-    warm_up(pipeline, chosen[0])
-    scores = [compare(pipeline, capture, view).score for view in chosen]
+    report = nerfcli.evaluate(pipeline, views=views)
     lengths = torch.tensor([0] + [it.seconds for it in rounds]).diff().tolist()
     return {
-        "psnr": fmean(score.psnr for score in scores if score.psnr is not None),
+        "psnr": report["psnr"],
         "steps": rounds[-1].step,
         "samples_per_second": fmean([it.samples_per_second for it in rounds], lengths),
-        "milliseconds_per_frame": 1000 * fmean(score.seconds for score in scores),
-        "frame_size": chosen[0].size,
-        "views": len(chosen),
+        "milliseconds_per_frame": 1000 * report["seconds_per_frame"],
+        "frame_size": report["protocol"]["size"],
+        "views": report["views"],
         "peak_gpu_memory_bytes": torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None,
     }
 

@@ -181,7 +181,7 @@ def gain(figure: str, value: float, base: float) -> float:
 
 
 def recorded(figure: str, values: list[float]) -> dict[str, float]:
-    least = LEAST_DECIBELS if figure.endswith(("psnr", "worst")) else LEAST_SHARE * fmean(values)
+    least = LEAST_DECIBELS if figure.endswith(("psnr", "worst")) else LEAST_SHARE * (fmean(values) or 1)
     return {"mean": round(fmean(values), 3), "tolerance": round(max(least, DEVIATIONS * stdev(values)), 3)}
 
 

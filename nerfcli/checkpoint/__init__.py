@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nerfcli import limits
 from nerfcli.checkpoint import container
 from nerfcli.checkpoint.container import damaged
-from nerfcli.checkpoint.header import Header, find, json_part, parse_header, upgrading
+from nerfcli.checkpoint.header import Header, find, json_part, parse_header
 from nerfcli.checkpoint.upgrade import upgraded_tensors
 from nerfcli.config import FieldConfig
 from nerfcli.config.changes import Changes, flattened
@@ -191,8 +191,8 @@ def _read(path: Path, *, training: bool) -> tuple[Header, dict[str, Tensor]]:
     if training and not tensors:
         raise UserError(f"{path} is an exported model, which has no optimiser's state. Resume the run it came from.")
     tensors = {name.removeprefix(TRAINING): tensor for name, tensor in expanded(path, tensors).items()}
-    with upgrading(path):
-        tensors = upgraded_tensors(header.version, header.catalog, tensors, training=training)
+    if not training:
+        tensors = upgraded_tensors(header.version, header.catalog, tensors)
     if broken := first_not_finite(tensors):
         raise damaged(path, f"the tensor {broken!r:.80} holds NaN or infinity")
     return header, tensors

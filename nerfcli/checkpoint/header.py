@@ -3,8 +3,6 @@
 import json
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -108,20 +106,11 @@ def parse_header(path: Path, metadata: dict[str, str]) -> Header:
 def _upgraded(path: Path, metadata: dict[str, str], version: int) -> dict[str, Any]:
     """Every part of today's format, with the config under dotted keys."""
     parts = {name: json_part(path, metadata, name, kind) for name, kind in _PARTS.items() if name in metadata}
-    with upgrading(path):
+    try:
         parts = upgraded_parts(version, parts | {"config": dotted(parts["config"])})
         return {name: parts[name] for name in _PARTS}
-
-
-@contextmanager
-def upgrading(path: Path) -> Iterator[None]:
-    """An upgrade reads what has not been checked, so its failure is the file's."""
-    try:
-        yield
     except KeyError as error:
         raise damaged(path, f"it has no {error.args[0]}") from error
-    except (TypeError, ValueError, IndexError, RuntimeError) as error:
-        raise damaged(path, f"it does not hold what its format should ({error})") from error
 
 
 def json_part(path: Path, metadata: dict[str, str], name: str, kind: Any) -> Any:

@@ -22,6 +22,7 @@ Outputs = Callable[[Op, torch.device], Sequence[Tensor]]
 
 TOLERANCE = 2e-4
 HALF_TOLERANCE = 1e-2
+PLAIN = Backend(torch.device("cpu"))
 
 
 class Agreement(NamedTuple):
@@ -66,12 +67,6 @@ def _resampled(op: Op, device: torch.device) -> list[Tensor]:
     return [values for survivors, boost in results for values in (*survivors, boost.log1p())]
 
 
-def _stepped(op: Op, device: torch.device) -> list[Tensor]:
-    values, gradient, mean, square = moved(examples.to_step(301, 3), device)
-    op(values, gradient, mean, square, examples.ADAM)
-    return [values, gradient != 0, mean, square]
-
-
 def _wanted(op: Op, device: torch.device) -> list[Tensor]:
     (_, support), gaps = moved(examples.to_occupy(17), device), examples.bricks(16).gaps.to(device)
     return [op(support, 17, None), op(support, 16, gaps)]
@@ -82,14 +77,13 @@ OUTPUTS: dict[str, Outputs] = {
     "resample": _resampled,
     "wanted_bricks": _wanted,
     "occupy": lambda op, device: op(*moved(examples.to_occupy(17), device)),
-    "adam_step": _stepped,
 }
 
 
 def compare(name: str, op: Op, device: torch.device, outputs: Outputs | None = None) -> Agreement:
     outputs = outputs or OUTPUTS[name]
     with plain_torch(device):
-        pairs = zip(outputs(op, device), outputs(getattr(reference, name), torch.device("cpu")), strict=True)
+        pairs = zip(outputs(op, device), outputs(getattr(PLAIN, name), PLAIN.device), strict=True)
         return Agreement(name, max(_difference(*pair) for pair in pairs))
 
 
@@ -120,7 +114,7 @@ def optimize(op: Op, device: torch.device) -> Agreement:
         scale, found = torch.full((), 4.0, device=place), []
         scaled = Scaling(scale, 4.0, 1.0, 64.0)
         for (last, scaling), shrink in product(((1, None), (1, scaled), (math.inf, scaled)), (0.0, 0.25)):
-            table, other = (moved(examples.to_step(*shape), place) for shape in ((301, 3), (10,)))
+            table, other = (moved(examples.to_step(*shape), place) for shape in ((302, 4), (10,)))
             other[1][-1], half = last, table[0].half()
             either(
                 [AdamSlot._make((*table, 1.0, half, False, 0.5)), AdamSlot._make((*other, 0.3, None, True, 0.0))],
@@ -131,10 +125,7 @@ def optimize(op: Op, device: torch.device) -> Agreement:
             found += [scale.clone(), half == table[0].half()]
         return found
 
-    with plain_torch(device):
-        host = torch.device("cpu")
-        pairs = zip(outputs(op, device), outputs(Backend(host).optimize, host), strict=True)
-        return Agreement("optimize", max(_difference(*pair) for pair in pairs))
+    return compare("optimize", op, device, outputs)
 
 
 def everything(backend: Backend, device: torch.device, level_dim: int) -> list[Agreement]:
@@ -146,4 +137,4 @@ def everything(backend: Backend, device: torch.device, level_dim: int) -> list[A
     halves = sorted({False, backend.tuning.half}) if differs("encode") else []
     encoders = [encode(backend.encode, device, 3, level_dim, half) for half in halves]
     stages = [compare(name, getattr(backend, name), device) for name in OUTPUTS if differs(name)]
-    return encoders + stages
+    return encoders + stages + ([optimize(backend.optimize, device)] if backend.fuses else [])

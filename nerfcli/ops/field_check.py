@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import examples, reference
-from nerfcli.ops.comparison import Agreement, Op, plain_torch
+from nerfcli.ops.comparison import PLAIN, Agreement, Op, plain_torch
 from nerfcli.ops.examples import uniform
 from nerfcli.ops.grid_layout import lay_out
 from nerfcli.ops.staged import Backend
@@ -22,7 +22,6 @@ MARCHING = Marching(1 / 32, contracted=True, stop_transmittance=2e-3, shaded_sam
 DISTORTION_WEIGHT, THRESHOLD = 0.1, 0.085  # about half of the corners pass it
 # The features on a level and the MLPs' widths that the plan chooses, for long budgets and for short ones.
 USUAL_FIELDS = [(4, (32, 64, 16), (32, 64, 64, 16)), (4, (32, 64, 16), (32, 64, 16))]
-PLAIN = Backend(torch.device("cpu"))
 
 
 class Ops(NamedTuple):

@@ -65,7 +65,7 @@ class Backend:
     name, fuses = "reference", False
     encode, march = staticmethod(reference.encode), staticmethod(reference.march)
     wanted_bricks, occupy = staticmethod(reference.wanted_bricks), staticmethod(reference.occupy)
-    resample, adam_step = staticmethod(reference.resample), staticmethod(reference.adam_step)
+    resample = staticmethod(reference.resample)
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -101,8 +101,7 @@ class Backend:
         if scaling:
             unscale_([slot.gradient for slot in slots], scaling)
         for slot in slots:
-            plain = slot.values.dtype == torch.float32 and slot.values.is_contiguous()
-            (self.adam_step if plain else reference.adam_step)(*slot[:4], slot.own(step), slot.half)
+            reference.adam_step(*slot[:4], slot.own(step), slot.half)
 
     def queued(self) -> AbstractContextManager[None]:
         """Inside it, the work of `backpropagate` and `optimize` may wait for its end or for `flush`."""

@@ -21,6 +21,7 @@ FORMAT_1 = Path(__file__).parent / "format_1"
         ("format_1/unbounded-model-8-bits", -1),
         ("format_2/sky-run", 5),
         ("format_3/lattice-run", 5),
+        ("format_4/shadow-run", 5),
     ],
 )
 def test_a_file_of_each_format_renders_its_picture(name, camera, backend):
@@ -29,6 +30,12 @@ def test_a_file_of_each_format_renders_its_picture(name, camera, backend):
     error = np.abs(pipeline.render(camera).color.numpy() - expected)
     assert expected.std() > 0.1
     assert error.mean() < 0.003 and np.quantile(error, 0.99) < 0.02
+
+
+def test_a_run_of_format_4_keeps_its_shadow_and_the_names_of_its_parts():
+    pipeline = nerfcli.load(FORMAT_1.parent / "format_4/shadow-run.safetensors")
+    assert pipeline.shadow.shades.min() < 0.6 * 255
+    assert pipeline.part_names == {"pixel_sampler": "Sampler"}
 
 
 def test_a_run_of_format_1_resumes(cli, demo_capture, tmp_path):

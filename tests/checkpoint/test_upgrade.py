@@ -1,6 +1,5 @@
 """Each test plays a later release, which saves something that the files of format 1 lack."""
 
-import json
 import re
 import shutil
 from dataclasses import field, make_dataclass, replace
@@ -49,13 +48,13 @@ def test_without_an_upgrade_a_new_automatic_key_refuses_an_old_file(new_automati
         nerfcli.load(RUN)
 
 
-@pytest.mark.parametrize(("file", "haze"), [(RUN, 0.25), (MODEL, 0.5)])
-def test_an_upgrade_gives_an_old_file_a_key_that_follows_from_its_others(release, request, file, haze):
+@pytest.mark.parametrize("file", [RUN, MODEL])
+def test_an_upgrade_gives_an_old_file_a_key(release, request, file):
     before = nerfcli.load(file).render(-1, 16).color
     request.getfixturevalue("new_automatic_key")
-    release(settings={"render.haze": lambda old: 0.25 if old["scene.kind"] == "object" else 0.5})
+    release(settings={"render.haze": 0.25})
     pipeline = nerfcli.load(file)
-    assert pipeline.config.render.haze == haze
+    assert pipeline.config.render.haze == 0.25
     assert torch.equal(pipeline.render(-1, 16).color, before)
 
 
@@ -82,27 +81,23 @@ def test_an_upgrade_gives_an_old_file_a_tensor(release, monkeypatch):
     monkeypatch.setattr(Pipeline, "__init__", with_a_shutter)
     with pytest.raises(nerfcli.UserError, match="shutter is missing"):
         nerfcli.load(MODEL)
-    release(tensors={"shutter": lambda _, tensors: torch.ones(len(tensors["cameras.poses"]))})
+    release(tensors={"shutter": lambda catalog: torch.ones(len(catalog.names))})
     assert nerfcli.load(MODEL).shutter.all()
 
 
-def test_an_upgrade_gives_an_old_run_training_tensors_and_numbers_but_a_model_stays_a_model(release):
-    release(training={"trust": lambda catalog, _: torch.ones(len(catalog.names))}, numbers={"restarts": 7})
+def test_an_old_run_has_its_training_state_and_an_old_model_has_none():
     state = checkpoint.load_training(RUN)
-    assert len(state.tensors["trust"]) == len(nerfcli.load(RUN).cameras) and "log_gain" in state.tensors
-    assert state.numbers["restarts"] == 7 and state.numbers["step"] > 0
+    assert "log_gain" in state.tensors and state.numbers["step"] > 0
     with pytest.raises(nerfcli.UserError, match="exported model"):
         checkpoint.load_training(MODEL)
 
 
-def test_a_file_that_lacks_what_an_upgrade_reads_is_damaged(release, tmp_path):
+def test_a_file_that_lacks_what_an_upgrade_reads_is_damaged(tmp_path):
     with safe_open(RUN, "pt") as file:
         metadata = file.metadata() | {"crc32": "{}"}
-    settings = json.loads(metadata["config"])
-    del settings["scene"]
-    save_file(load_file(RUN), tmp_path / "cut.safetensors", metadata | {"config": json.dumps(settings)})
-    release(settings={"seed": lambda old: len(old["scene.kind"])})
-    with pytest.raises(nerfcli.UserError, match=r"damaged: it has no scene\.kind"):
+    del metadata["config"]
+    save_file(load_file(RUN), tmp_path / "cut.safetensors", metadata)
+    with pytest.raises(nerfcli.UserError, match="damaged: it has no config"):
         nerfcli.load(tmp_path / "cut.safetensors")
 
 

@@ -20,7 +20,7 @@ def test_doctor_reports_the_installation_and_every_op(cli):
         "march",
         "wanted_bricks",
         "occupy",
-        "adam_step",
+        "optimize",
         "field",
     }
 

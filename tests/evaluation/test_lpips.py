@@ -1,4 +1,4 @@
-"""With random weights, so nothing is downloaded. scripts/check_lpips.py has the published ones."""
+"""With random weights, so nothing is downloaded."""
 
 import json
 import sys

@@ -4,6 +4,7 @@ import itertools
 import math
 import sys
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +19,7 @@ from nerfcli.ops.cpu.modules import kernels, threads
 from nerfcli.ops.cpu.stages import native_grid, native_marching
 from nerfcli.ops.examples import uniform, with_each_tensor
 from nerfcli.ops.grid_layout import WORD
-from nerfcli.ops.structures import Marching
+from nerfcli.ops.structures import AdamSlot, Marching
 from tests.ops.cuda.host import on_the_host
 
 LAYOUT, MARCHING = examples.layout(3, 2), Marching(1 / 32, False, 1e-2, 8)
@@ -59,15 +60,19 @@ DAMAGE = {
 }
 
 
+def one_slot(op):
+    return lambda *arguments: op([AdamSlot(*arguments[:4], 1.0)], arguments[4])
+
+
 @pytest.fixture
 def ops(request):
     if request.param == "cpu":
-        yield SimpleNamespace(**vars(cpu.stages), trace=cpu.fused.trace)
+        yield SimpleNamespace(**vars(cpu.stages), trace=cpu.fused.trace, adam_step=one_slot(cpu.stages.adam_steps))
         return
     if sys.platform != "linux":
         pytest.skip("NVRTC is installed on Linux")
     with on_the_host():
-        yield cuda.CudaBackend
+        yield SimpleNamespace(**vars(cuda.stages), adam_step=one_slot(partial(cuda.stages.optimize, scaling=None)))
 
 
 def each_damaged(arguments, damage):

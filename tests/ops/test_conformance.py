@@ -10,15 +10,16 @@ import torch
 from torch.testing import assert_close
 
 from nerfcli.geometry.rays import Rays
-from nerfcli.ops import comparison, cpu, cuda, examples, reference
+from nerfcli.ops import comparison, cpu, cuda, examples
 from nerfcli.ops.comparison import with_gradients
 from nerfcli.ops.examples import moved, uniform, with_each_tensor
 from nerfcli.ops.grid_layout import GRID_TYPES, lay_out
-from nerfcli.ops.structures import Bricks, Marching, Samples
+from nerfcli.ops.staged import Backend
+from nerfcli.ops.structures import AdamSlot, Bricks, Marching, Samples
 from tests.ops.cuda.host import on_the_host
 
 CPU = torch.device("cpu")
-TWINS = SimpleNamespace(ops=reference, device=CPU)
+TWINS = SimpleNamespace(ops=Backend(CPU), device=CPU)
 CUDA_BACKENDS = [
     pytest.param("cuda-host", marks=pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux")),
     pytest.param("cuda-card", marks=pytest.mark.gpu),
@@ -78,9 +79,9 @@ def resampled(backend, *arguments, arrange=torch.clone):
     return [*survivors, boost.log1p()]
 
 
-def stepped(backend, *arguments, arrange=torch.clone):
+def stepped(backend, *arguments, arrange=torch.clone, step=examples.ADAM):
     tensors = placed(backend, arguments, arrange)
-    backend.ops.adam_step(*tensors, examples.ADAM)
+    backend.ops.optimize([AdamSlot(*tensors, rate=1.0, shrink=1.0)], step, None)
     return tensors
 
 
@@ -325,8 +326,10 @@ def test_adam_step_leaves_untouched_entries_bit_for_bit_and_clears_the_gradient(
 def test_a_shrinking_step_takes_its_share_of_every_entry_but_leaves_the_moments_to_the_gradient(backend, count):
     before = examples.to_step(count)
     before[1][count // 2 :] = 0
-    plain, shrunk = moved(stepped(backend, *before), CPU), placed(backend, before, torch.clone)
-    backend.ops.adam_step(*shrunk, examples.ADAM._replace(shrink=0.25))
+    plain, shrunk = (
+        moved(stepped(backend, *before), CPU),
+        stepped(backend, *before, step=examples.ADAM._replace(shrink=0.25)),
+    )
     torch.testing.assert_close(list(moved(shrunk, CPU)), [plain[0] - 0.25 * before[0], *plain[1:]], check_dtype=False)
 
 

@@ -9,7 +9,7 @@ from nerfcli.config import FieldConfig
 from nerfcli.fields.grid_field import GridField, fusable_weights
 from nerfcli.ops import cpu, examples
 from nerfcli.ops.examples import uniform
-from nerfcli.ops.structures import Marching
+from nerfcli.ops.structures import AdamSlot, Marching
 
 
 @pytest.fixture(params=cpu.modules.instruction_sets())
@@ -24,7 +24,7 @@ def test_adam_leaves_the_copy_equal_to_the_rounded_table(ops, rows):
     values *= 10 ** uniform(rows, 4, low=-3, high=3, seed=9)
     gradient[rows // 2 :] = 0
     before, half = values.clone(), ops.half_copy(values)
-    ops.adam_step(values, gradient, mean, square, examples.ADAM, half)
+    ops.optimize([AdamSlot(values, gradient, mean, square, 1.0, half)], examples.ADAM, None)
     assert not torch.equal(values.half(), before.half())
     normal = values.abs() >= torch.finfo(torch.half).smallest_normal
     assert torch.equal(half[normal], values.half()[normal]) and (half[~normal].abs() < 1e-4).all()
@@ -50,4 +50,4 @@ def test_the_copy_renders_as_the_rounded_table_does(ops, level_dim, gridtype):
 def test_a_copy_of_another_size_is_refused(ops):
     tensors = examples.to_step(8, 4)
     with pytest.raises(ValueError, match="half copy"):
-        ops.adam_step(*tensors, examples.ADAM, ops.half_copy(tensors[0][:4]))
+        ops.optimize([AdamSlot(*tensors, 1.0, ops.half_copy(tensors[0][:4]))], examples.ADAM, None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ class CpuBackend(Backend):
     encode, march = staticmethod(stages.encode), staticmethod(stages.march)
     backpropagate = staticmethod(fused.backpropagate)
     queued, flush = staticmethod(queue.queued), staticmethod(queue.flush)
-    adam_step, half_copy = staticmethod(stages.adam_step), staticmethod(stages.half_copy)
+    half_copy = staticmethod(stages.half_copy)
     wanted_bricks, occupy = staticmethod(stages.wanted_bricks), staticmethod(stages.occupy)
     why_unavailable, describe = staticmethod(modules.why_unavailable), staticmethod(modules.chosen)
 
@@ -28,10 +29,13 @@ class CpuBackend(Backend):
         return replace(super().tuning, samples_in_a_round=3 << 18, fused_parts=3, bfloat16=bfloat16)
 
     def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
-        if scaling or not all(it.dtype == torch.float32 and it.is_contiguous() for slot in slots for it in slot[:4]):
+        def is_plain(slot: AdamSlot) -> bool:
+            return not scaling and all(it.dtype == torch.float32 and it.is_contiguous() for it in slot[:4])
+
+        if others := list(filterfalse(is_plain, slots)):
             queue.flush()
-            return super().optimize(slots, step, scaling)
-        return stages.adam_steps(slots, step)
+            super().optimize(others, step, scaling)
+        stages.adam_steps(list(filter(is_plain, slots)), step)
 
     def dense_corners(
         self, field: Field, weights: FieldWeights | None, threshold: Tensor, step: float, wanted: Tensor

@@ -79,17 +79,6 @@ def march(rays: Rays, bricks: Bricks, marching: Marching, jitter: Tensor) -> Sam
     return samples
 
 
-def adam_step(
-    values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep, half: Tensor | None = None
-) -> None:
-    module, tensors = kernels(), (values, gradient, mean, square)
-    dense = [tensor.contiguous() for tensor in tensors]
-    module.adam_step(threads(module), *written(*dense), *step, half_bits(half))
-    for tensor, updated in zip(tensors, dense, strict=True):
-        if updated is not tensor:
-            tensor.detach().copy_(updated)
-
-
 def adam_steps(slots: Sequence[AdamSlot], step: AdamStep) -> None:
     """For contiguous slots of floats."""
     module = kernels()

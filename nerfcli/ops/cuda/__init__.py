@@ -20,7 +20,6 @@ class CudaBackend(Backend):
     resample = staticmethod(stages.resample)  # its twin would take every marched sample through float64
     wanted_bricks, occupy = staticmethod(stages.wanted_bricks), staticmethod(stages.occupy)
     backpropagate = staticmethod(fused.backpropagate)
-    adam_step = staticmethod(stages.adam_step)
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)

@@ -207,14 +207,3 @@ def optimize(slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None)
             kernels.launch("find_overflow", threads, group, scaling.scale, verdict)
     for threads, group in _launches(slots):
         kernels.launch("adam_step", threads, group, step, verdict, *(scaling or (None, 0, 0, 0)))
-
-
-def adam_step(
-    values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep, half: Tensor | None = None
-) -> None:
-    tensors = values.detach(), gradient, mean, square
-    dense = [it if is_plain(it) else it.clone(memory_format=torch.contiguous_format) for it in tensors]
-    optimize([AdamSlot._make((*dense, 1.0, half, True, 1.0))], step, None)
-    for original, updated in zip(tensors, dense, strict=True):
-        if updated is not original:
-            original.copy_(updated)

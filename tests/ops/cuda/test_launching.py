@@ -16,7 +16,7 @@ from nerfcli.ops.cuda import cache, compiler, fused, launcher
 from nerfcli.ops.cuda.compiler import Program
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.ops.cuda.stages import encoder_program
-from nerfcli.ops.structures import Marching
+from nerfcli.ops.structures import AdamSlot, Marching
 from tests.ops.cuda.host import STREAM, Driver, on_the_host
 
 CPU = torch.device("cpu")
@@ -180,7 +180,7 @@ MISTAKES = {
         "adam.cu",
         "if (skipped) gradient = Floats{};",
         "",
-        lambda: cuda.CudaBackend.adam_step(*examples.to_step(5), examples.ADAM),
+        lambda: cuda.stages.optimize([AdamSlot(*examples.to_step(5), 1.0)], examples.ADAM, None),
     ),
     "fused field": (
         "mlp.cuh",
@@ -193,7 +193,7 @@ MISTAKES = {
         "adam.cu",
         "Floats{}.put(slot.gradient + first);",
         "",
-        lambda: cuda.CudaBackend.adam_step(*examples.to_step(5), examples.ADAM),
+        lambda: cuda.stages.optimize([AdamSlot(*examples.to_step(5), 1.0)], examples.ADAM, None),
     ),
 }
 
