@@ -20,18 +20,19 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc configs)
 .PHONY: demo test lint format sanitize wheel setup
 .NOTPARALLEL:
 
+# Where pycolmap has no wheel, the demo starts from a capture in place of a video.
+WALK = $(shell $(BIN)/python -c "import pycolmap" 2>/dev/null && echo walk.mp4 || echo walk)
 demo: .venv/installed
-	rm -rf demo/scene demo/run
-	$(BIN)/python -m nerfcli.data.synthetic demo demo/scene --size 400
-	$(BIN)/nerfcli train demo/scene --out demo/run --downscale 2 --max-seconds 20
-	$(BIN)/nerfcli eval demo/run --resolution 400 --out demo/renders
-	$(BIN)/nerfcli export mesh demo/run --out demo/mesh.ply
-	$(BIN)/nerfcli export video demo/run --out demo/orbit.mp4 --frames 60 --resolution 400
-	$(BIN)/nerfcli export page demo/run --out demo/scene.html --max-seconds 10
+	rm -rf demo/walk.mp4 demo/walk demo/runs
+	$(BIN)/python -m nerfcli.data.synthetic demo demo/$(WALK) --size 400
+	cd demo && ../$(BIN)/nerfcli export page $(WALK) --out scene.html
+	$(BIN)/nerfcli eval demo/runs/walk --out demo/renders
+	$(BIN)/nerfcli export mesh demo/runs/walk --out demo/mesh.ply --subject --upright
+	$(BIN)/nerfcli export video demo/runs/walk --out demo/orbit.mp4 --frames 60
 	@echo
 	@echo "Pictures: demo/renders/    Video: demo/orbit.mp4    Mesh: demo/mesh.ply"
 	@echo "Open demo/scene.html in a browser, or send it to someone."
-	@echo "To look around: $(BIN)/nerfcli view demo/run"
+	@echo "To look around: $(BIN)/nerfcli view demo/runs/walk"
 
 # Two files are tested at once. Their idle threads sleep, or they would spin on the cores that the other needs.
 test: setup

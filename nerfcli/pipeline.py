@@ -54,6 +54,7 @@ class Catalog:
     splits: list[str]
     source: str
     extras: dict[str, Any] = default(default_factory=dict)  # the pose file's keys that place other tools' camera paths
+    fingerprint: str = ""  # the capture's, by which an export finds its run again
 
     def indices(self, split: str) -> list[int]:
         return [index for index, name in enumerate(self.splits) if name == split]

@@ -30,6 +30,11 @@ def test_a_package_is_asked_for_only_where_it_has_a_wheel(platform, python, abse
     assert all(any(line.startswith(name) for line in wanted) for name in present)
 
 
+def test_poses_need_no_extra_but_the_extra_is_still_there():
+    for declared in (PROJECT["dependencies"], PROJECT["optional-dependencies"]["poses"]):
+        assert "pycolmap" in {one.name for one in map(Requirement, declared)}
+
+
 def test_every_requirement_has_a_floor():
     floors = {one.name: str(one.specifier) for one in map(Requirement, PROJECT["dependencies"])}
     assert all(">=" in floor for floor in floors.values())

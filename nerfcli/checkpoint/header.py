@@ -136,7 +136,7 @@ def _catalog(path: Path, values: dict[str, Any]) -> Catalog:
         raise damaged(path, "its description of the capture has the wrong types")
     if not all(split in ("train", "val", "test") for split in splits):
         raise damaged(path, "a frame's split is not train, val or test")
-    return Catalog(names, splits, source, extras)
+    return Catalog(names, splits, source, extras, str(values.get("fingerprint", "")))
 
 
 def _numbers(path: Path, numbers: dict[str, Any]) -> dict[str, Any]:

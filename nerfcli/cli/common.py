@@ -7,7 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, field, fields
 from functools import reduce
 from pathlib import Path
@@ -40,6 +40,10 @@ class Result:
     status: int = 0
 
 
+class NotARun(UserError):
+    """Footage or a capture was given in place of a run. Some exports then make the run."""
+
+
 @dataclass(kw_only=True)
 class JsonOption:
     json: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -66,7 +70,8 @@ class FieldOptions(DeviceOptions):
 @dataclass(kw_only=True)
 class RunOptions(FieldOptions):
     run: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
-    """A run's folder, or a file from `nerfcli export model`."""
+    """A run's folder, or a file from `nerfcli export model`. `export mesh`, `splat`, `page` and `video` also take a
+    video, photographs or a capture, and make the run first."""
     up: Annotated[Vector | None, tyro.conf.arg(metavar="X Y Z")] = None
     """The direction that points up, in the capture's coordinates, in place of the one that training found."""
 
@@ -151,12 +156,28 @@ def open_run(options: RunOptions) -> "Pipeline":
     from nerfcli.checkpoint import load
     from nerfcli.checkpoint.header import find
 
-    path = find(options.run)
     up = options.up and unit_direction(options.up, "--up")
+    if _is_still_to_train(options.run):
+        train = shell_line("nerfcli", "train", options.run)
+        raise NotARun(f"{options.run} is footage or a capture, but this command needs a run. Make one with `{train}`.")
+    path = find(options.run)
     pipeline = load(path, options.own_field(), choose_backend(options).device, options.backend)
     if up:
         pipeline.frame.up = up
     return pipeline
+
+
+def _is_still_to_train(path: Path) -> bool:
+    from nerfcli.checkpoint.header import FILE_NAME
+    from nerfcli.data.archive import is_archive
+    from nerfcli.data.reading import locate
+    from nerfcli.poses.sources import needs_poses
+
+    if (path / FILE_NAME).exists() or path.suffix.lower() == ".safetensors":
+        return False
+    with suppress(UserError):
+        return is_archive(path) or needs_poses(path) or bool(locate(path))
+    return False
 
 
 def import_field(name: str) -> "FieldMaker":

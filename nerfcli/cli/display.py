@@ -1,9 +1,12 @@
-"""Training's progress on standard error: a live bar on a terminal, plain lines anywhere else."""
+"""Progress on standard error: a live bar on a terminal, plain lines anywhere else."""
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from nerfcli.errors import log
@@ -19,11 +22,27 @@ _FRACTION_FOR_AN_ESTIMATE, _STEPS_FOR_AN_ESTIMATE = 0.1, 2000
 @contextmanager
 def progress_display(describe: Callable[[Any], str] | None = None) -> Iterator[Callable[[Any], None]]:
     """`describe` words another kind of progress than training's, which has `fraction`, `seconds` and `finished` too."""
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+    if stages := _stages.get():
+        yield lambda progress: stages.show(progress, (describe or figures)(progress))
+    elif _is_live():
+        with ExitStack() as closing:
+            yield _LiveBar(closing, describe or figures).show
+    else:
         yield _PlainLines(describe or figures).show
-        return
+
+
+@contextmanager
+def stages_display(plan: dict[str, float]) -> Iterator["_Stages"]:
+    """One display for several stages, given their names and likely seconds. It takes over every `progress_display`."""
     with ExitStack() as closing:
-        yield _LiveBar(closing, describe or figures).show
+        stages = _Stages(plan, _LiveBar(closing, lambda whole: whole.text) if _is_live() else None)
+        closing.callback(_stages.reset, _stages.set(stages))
+        yield stages
+        stages.end()
+
+
+def _is_live() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def duration(seconds: float) -> str:
@@ -44,9 +63,51 @@ def figures(progress: "Progress") -> str:
 
 def time_left(progress: Any) -> str:
     """Nothing at first, when the time so far has mostly gone into setting up and says little of the pace."""
+    if _stages.get():
+        return ""  # that of all the stages is shown instead
     if progress.fraction < _FRACTION_FOR_AN_ESTIMATE and progress.step < _STEPS_FOR_AN_ESTIMATE:
         return ""
     return f"{duration(progress.seconds * max(1 - progress.fraction, 0) / max(progress.fraction, 1e-9))} left, "
+
+
+class _Stages:
+    def __init__(self, plan: dict[str, float], bar: "_LiveBar | None") -> None:
+        self._names, self._seconds, self._bar = list(plan), list(plan.values()), bar
+        self._number, self._began = 0, time.monotonic()
+
+    def begin_next(self) -> None:
+        self._number += 1
+        self._stage_began, self._lines = time.monotonic(), _PlainLines(lambda progress: self._text)
+        self._draw(None, self._names[self._number - 1])
+        log.info("%s", self._text)
+
+    def show(self, progress: Any, text: str) -> None:
+        """Of a stage that knows how far it has come."""
+        telling = progress.fraction >= _FRACTION_FOR_AN_ESTIMATE
+        self._draw(progress.seconds * max(1 / progress.fraction - 1, 0) if telling else None, text)
+        if not self._bar:
+            self._lines.show(progress)
+
+    def show_a_part(self, text: str, left: float) -> None:
+        """Of a stage that knows only the seconds `left` of its present part."""
+        self._draw(max(left, self._likely_left()), text)
+
+    def end(self) -> None:
+        if self._bar and self._number == len(self._names):
+            self._bar.show(SimpleNamespace(fraction=1, text=f"Took {duration(time.monotonic() - self._began)}"))
+
+    def _likely_left(self) -> float:
+        return max(self._seconds[self._number - 1] - (time.monotonic() - self._stage_began), 0)
+
+    def _draw(self, left: float | None, text: str) -> None:
+        left = (self._likely_left() if left is None else left) + sum(self._seconds[self._number :])
+        spent = time.monotonic() - self._began
+        self._text = f"Stage {self._number} of {len(self._names)}, about {duration(left)} left: {text}"
+        if self._bar:
+            self._bar.show(SimpleNamespace(fraction=spent / (spent + left + 1e-9), text=self._text))
+
+
+_stages: ContextVar[_Stages | None] = ContextVar("stages", default=None)
 
 
 class _PlainLines:
@@ -72,7 +133,7 @@ class _LiveBar:
         self._bar = progress.Progress(
             progress.BarColumn(bar_width=None),
             progress.TaskProgressColumn(),
-            progress.TextColumn("{task.description}"),
+            progress.TextColumn("{task.description}", markup=False),
             console=console.Console(stderr=True),
             auto_refresh=False,
             redirect_stdout=False,
@@ -80,7 +141,7 @@ class _LiveBar:
         )
         self._task = self._bar.add_task("", total=1)
 
-    def show(self, progress: "Progress") -> None:
+    def show(self, progress: Any) -> None:
         # A terminal that has closed must not keep the run from saving.
         with suppress(OSError):
             self._bar.update(self._task, completed=progress.fraction, description=self._describe(progress))

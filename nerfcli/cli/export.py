@@ -18,6 +18,7 @@ from nerfcli.cli.common import (
     settings_from,
 )
 from nerfcli.cli.display import duration, progress_display, time_left
+from nerfcli.cli.one_command import from_any_input, says_where_on_earth
 from nerfcli.errors import UserError, log
 from nerfcli.files import free_name, require_writable
 from nerfcli.meshes.settings import MeshSettings, PointsSettings
@@ -93,6 +94,7 @@ class PointsOptions(SurfaceOptions):
     """How many points."""
 
 
+@says_where_on_earth
 def points(options: PointsOptions) -> Result:
     settings = settings_from(PointsSettings, options)
     from nerfcli.meshes.points import export_points
@@ -123,6 +125,8 @@ class MeshOptions(SurfaceOptions):
     """Also draw the mesh from four sides."""
 
 
+@from_any_input("mesh")
+@says_where_on_earth
 def mesh(options: MeshOptions) -> Result:
     settings = settings_from(MeshSettings, options)
     from nerfcli.meshes.export import export_mesh
@@ -166,6 +170,8 @@ class SplatOptions(FitOptions):
     """The file to write. An SPZ or a SOG is a sixth of a PLY's size, or less."""
 
 
+@from_any_input("splats")
+@says_where_on_earth
 def splat(options: SplatOptions) -> Result:
     settings = settings_from(SplatSettings, options)
 
@@ -241,6 +247,7 @@ class PageOptions(FitOptions):
     """Changes nothing: a page is always upright."""
 
 
+@from_any_input("splats")
 def page(options: PageOptions) -> Result:
     settings, out = settings_from(SplatSettings, options), options.out
     if out.suffix.lower() not in (".html", ".htm"):
@@ -309,12 +316,15 @@ class VideoOptions(SplatOption, BoxOptions, JsonOption, RunOptions):
     """For a path from nerfstudio: its run's dataparser_transforms.json, unless that lies beside the path."""
 
 
+@from_any_input("video")
 def video(options: VideoOptions) -> Result:
     resolution = None if options.resolution is None else parse_resolution(options.resolution)
 
     from nerfcli.videos.export import VideoSettings, export_video
+    from nerfcli.videos.files import video_format
 
     settings = settings_from(VideoSettings, options, resolution=resolution)
+    video_format(options.out)  # before a run is made for it
     report = export_video(options.drawn(open_run(options)), settings)
     frames = f"{report.frames:,} frame{'s' * (report.frames != 1)} of {report.width}x{report.height}"
     return Result(f"Wrote {report.out}: {frames}, {report.frames / report.fps:.1f} s", asdict(report))
@@ -328,6 +338,7 @@ class CamerasOptions(JsonOption, RunOptions):
     """The file to write. It names the images by their paths from its own folder."""
 
 
+@says_where_on_earth
 def cameras(options: CamerasOptions) -> Result:
     if options.out.suffix.lower() != ".json":
         raise UserError(f"--out is {options.out}, but the name of a pose file must end in .json.")

@@ -44,5 +44,7 @@ def run(options: Options) -> Result:
         lines.append(
             f"The cameras lie {report.alignment_error:.3g}{unit} from their given positions (root mean square)"
         )
+    if report.gps_origin:
+        lines.append(report.origin)
     lines.append(f"Wrote {report.capture}. Next: {shell_line('nerfcli', 'train', report.capture)}")
     return Result("\n".join(lines), asdict(report))

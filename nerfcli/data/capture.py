@@ -1,5 +1,6 @@
 """A capture as its pose file describes it: names, cameras and the paths of its files, but no pixels."""
 
+import hashlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from nerfcli.data.formats.listing import MILLIMETRE
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.signature import ends
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,18 @@ class Capture:
         fx, fy, cx, cy = self.cameras.intrinsics[index].tolist()
         u, v = ((np.arange(side, dtype=np.float32) + 0.5) / side for side in size)
         return np.hypot((u - cx) / fx, (v[:, None] - cy) / fy) > self.folded[index]
+
+    def fingerprint(self) -> str:
+        """The same for the same frames wherever they have moved. Only the start of some of the files is read."""
+        digest = hashlib.sha256(ascii(self.names).encode())
+        for values in (self.cameras.poses, self.cameras.intrinsics):
+            digest.update(values.float().numpy().tobytes())
+        for number, files in enumerate(self.files):
+            for path in (value for value in vars(files).values() if isinstance(value, Path) and value.is_file()):
+                digest.update(b"%d " % path.stat().st_size)
+                if number % (1 + len(self) // 64) == 0:
+                    digest.update(ends(path))
+        return digest.hexdigest()
 
     def indices(self, split: str) -> list[int]:
         return [index for index, name in enumerate(self.splits) if name == split]

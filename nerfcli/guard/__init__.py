@@ -6,6 +6,7 @@ Captures and runs are recognised from the folders above an output, so it does no
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from nerfcli import checkpoint
@@ -13,6 +14,7 @@ from nerfcli.checkpoint.header import FILE_NAME, Header, read_header
 from nerfcli.config import DataConfig
 from nerfcli.errors import UserError
 from nerfcli.guard.captures import KnownCaptures, folders_above, identity, is_same, real
+from nerfcli.poses.sources import find_source, needs_poses
 
 
 class Guard:
@@ -22,11 +24,18 @@ class Guard:
         paths = [Path(value) for value in given if isinstance(value, Path | str) and identity(value)]
         headers = list(filter(None, map(_header, paths)))
         self._given = {identity(path) for path in paths if path.is_file()}
+        self._folders = [path for path in paths if path.is_dir() and not identity(path / FILE_NAME)]
         self._captures = KnownCaptures(
             [*paths, *(Path(header.catalog.source) for header in headers)],
             [*(value for value in given if isinstance(value, DataConfig)), *(header.config.data for header in headers)],
         )
         self._allowed: set[Path] = set()
+
+    @cached_property
+    def _footage(self) -> list[Path]:
+        with suppress(UserError):
+            return [file for folder in self._folders if needs_poses(folder) for file in find_source(folder).files]
+        return []
 
     def check(self, path: Path) -> None:
         if path in self._allowed:
@@ -42,7 +51,7 @@ class Guard:
         self._allowed.add(path)
 
     def _role(self, path: Path) -> str | None:
-        if identity(real(path)) in self._given:
+        if identity(real(path)) in self._given or any(is_same(path, file) for file in self._footage):
             return "a file that this command reads"
         return _role_in_a_run(path) or self._captures.role(path)
 

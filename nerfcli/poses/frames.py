@@ -52,7 +52,7 @@ class Clip:
             return []
         pictures, self.written = [], sorted(self.written + numbers)
         with (
-            stage(f"Writing {len(numbers)} of its {self.length} frames", len(numbers), "frame") as bar,
+            stage(f"Writing {len(numbers)} of its {self.length} frames", len(numbers), "frame") as reach,
             closing(self.video.frames(numbers, max_side)) as frames,
         ):
             for frame, number in zip(frames, numbers, strict=False):
@@ -62,7 +62,7 @@ class Clip:
                 pictures.append(
                     Picture(name, name, image.size, self.prefix, panorama=is_panorama(image), moment=moment)
                 )
-                bar.update()
+                reach(len(pictures))
         return pictures
 
     def between(self, posed: Container[str]) -> list[int]:
@@ -86,10 +86,10 @@ def write_frames(clips: list[Clip], images: Path, settings: PoseSettings) -> lis
 
 
 def _previews(video: Video) -> Iterator[np.ndarray]:
-    with stage(f"Looking for sharp frames in {video.path}", video.expected_frames, "frame") as bar:
-        for preview in video.previews():
+    with stage(f"Looking for sharp frames in {video.path}", video.expected_frames, "frame") as reach:
+        for number, preview in enumerate(video.previews(), start=1):
             yield preview
-            bar.update()
+            reach(number)
 
 
 @dataclass(frozen=True)

@@ -72,9 +72,9 @@ def solve_apart(problem: Problem) -> Solution:
             while not isinstance(event := pickle.load(worker.stdout), Solution):
                 if isinstance(event, Stage):
                     current_stage.close()
-                    bar = current_stage.enter_context(stage(*event))
+                    reach = current_stage.enter_context(stage(*event))
                 else:
-                    bar.update(event - bar.n)
+                    reach(event)
         except (EOFError, pickle.UnpicklingError):
             status = worker.wait()
             messages.seek(0)

@@ -30,9 +30,9 @@ _ASPECT_TOLERANCE = 0.03
 def write_photographs(source: Source, images: Path, max_side: int | None) -> list[Picture]:
     pictures: list[Picture] = []
     taken: set[str] = set()
-    with stage(f"Reading {len(source.photographs)} photographs", len(source.photographs), "image") as bar:
-        for path in source.photographs:
-            bar.update()
+    with stage(f"Reading {len(source.photographs)} photographs", len(source.photographs), "image") as reach:
+        for number, path in enumerate(source.photographs, start=1):
+            reach(number)
             original = path.relative_to(source.folder).as_posix()
             try:
                 image, exif, panorama, as_stored = _read(path, max_side)

@@ -12,6 +12,7 @@ from nerfcli.errors import UserError
 from nerfcli.files import natural_order
 from nerfcli.poses import report
 from nerfcli.poses.settings import MIN_IMAGES
+from nerfcli.signature import is_ours
 
 _VIDEOS = {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".3gp", ".wmv"}
 _PHOTOGRAPHS = {".jpg", ".jpeg", ".heic", ".heif", ".hif", ".avif", ".png", ".tif", ".tiff", ".webp", ".bmp"}
@@ -84,6 +85,8 @@ def find_source(path: Path) -> Source:
         return Source(path.parent, [path])
     folder = path / "images" if (path / "images").is_dir() else path
     files = [file for file in _files_under(folder) if file.is_file()]
+    # An export may lie among the footage that it was made from.
+    files = [file for file in files if not (file.suffix.lower() in (".mp4", ".png") and is_ours(file))] or files
     files.sort(key=lambda file: (natural_order(file.as_posix()), file))  # as they were taken
     photographs, videos, raw, spheres = (
         [file for file in files if file.suffix.lower() in kind] for kind in (_PHOTOGRAPHS, _VIDEOS, _RAW, _UNSTITCHED)

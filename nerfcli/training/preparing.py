@@ -176,7 +176,8 @@ def _all_images(job: Job, capture: Capture, config: Config) -> tuple[Config, Dat
 
 
 def _catalog(capture: Capture) -> Catalog:
-    return Catalog(list(capture.names), list(capture.splits), str(capture.source.absolute()), capture.extras)
+    source = str(capture.source.absolute())
+    return Catalog(list(capture.names), list(capture.splits), source, capture.extras, capture.fingerprint())
 
 
 def _saved_pipeline(job: Job, config: Config, capture: Capture) -> Pipeline:

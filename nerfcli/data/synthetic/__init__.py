@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import imageio.v2 as imageio
 import numpy as np
 from numpy import ndarray as Array
 from numpy.typing import ArrayLike
@@ -13,7 +14,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from nerfcli.data.synthetic import shapes
-from nerfcli.data.synthetic.scenes import INTRUDER_COLOR, SCENES, Kind, Scene, plain
+from nerfcli.data.synthetic.scenes import INTRUDER_COLOR, SCENES, SURROUNDINGS, Kind, Scene, plain
 from nerfcli.errors import UserError
 from nerfcli.files import require_writable
 from nerfcli.geometry.similarity import Similarity, rotation
@@ -119,6 +120,25 @@ def _save_points(path: Path, points: Array) -> None:
     np.savetxt(path, points, header="\n".join([*header, "end_header"]), comments="")
 
 
+def write_walk(path: Path, kind: Kind = "demo", *, size: int = 200, views: int = 48) -> None:
+    """Write a video of a walk once round the scene, with no poses. An object gets a floor and a sky to be posed by."""
+    scene = SCENES[kind]
+    _require_within_limits(size, views, 1)
+    if path.exists():
+        raise UserError(f"{path} exists already. Choose a new name, or delete it.")
+    require_writable(path)
+    solids, rays = scene.solids + SURROUNDINGS * scene.transparent, _lens("pinhole", scene.field_of_view, size, 2)[1]
+    with imageio.get_writer(path, fps=3, quality=9, macro_block_size=2) as video:
+        for turn in tqdm(np.arange(views) / views, kind, disable=None):
+            color = _photograph(solids, scene.camera(0.65 + 0.1 * np.sin(4 * np.pi * turn), turn), rays)[0]
+            video.append_data(np.round(255 * np.dstack(tuple(_per_pixel(color, 2)))).astype(np.uint8))
+
+
+def _require_within_limits(size: int, views: int, test_views: int) -> None:
+    if not (1 <= size <= LARGEST_SIZE and 1 <= views <= MAX_VIEWS and 1 <= test_views <= MAX_VIEWS):
+        raise UserError(f"The size must be from 1 to {LARGEST_SIZE}, and each number of views from 1 to {MAX_VIEWS}.")
+
+
 def write_scene(
     folder: Path | str,
     kind: Kind = "demo",
@@ -156,8 +176,7 @@ def write_scene(
         seed: Of the pose errors, exposures and points.
     """
     folder, scene, random = Path(folder), SCENES[kind], np.random.default_rng(seed)
-    if not (1 <= size <= LARGEST_SIZE and 1 <= views <= MAX_VIEWS and 1 <= test_views <= MAX_VIEWS):
-        raise UserError(f"The size must be from 1 to {LARGEST_SIZE}, and each number of views from 1 to {MAX_VIEWS}.")
+    _require_within_limits(size, views, test_views)
     if folder.is_dir() and any(folder.iterdir()):
         raise UserError(f"{folder} is not empty. Choose a new folder, or delete this one.")
     fine = 3 if size < 128 else 2  # rays along a pixel's side

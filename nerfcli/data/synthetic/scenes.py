@@ -72,6 +72,11 @@ _GRAIN = _blend((0.87, 0.68, 0.45), (0.7, 0.48, 0.28), lambda p: np.sin(26 * p[0
 
 WIRE = Ring(radius=1.0, thickness=0.024, at=(0, 0, 0.12), turn=(16, -12, 0), paint=plain(NAVY), gloss=0.3)
 
+SURROUNDINGS = (
+    Sphere(radius=30, hollow=True, paint=_mottled((0.45, 0.65, 0.95), CREAM, 0.25)),
+    Ground(at=(0, 0, -0.62), paint=_mottled((0.42, 0.45, 0.5), (0.85, 0.86, 0.88), 16, reach=8)),
+)
+
 SCENES: dict[Kind, Scene] = {
     "demo": Scene(
         (
