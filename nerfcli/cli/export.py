@@ -245,6 +245,12 @@ class PageOptions(FitOptions):
     """Take the splats of this file from `nerfcli export splat`, and fit none."""
     upright: bool = False
     """Changes nothing: a page is always upright."""
+    title: Annotated[str | None, tyro.conf.arg(metavar="TEXT")] = None
+    """What the page is called. By default, the run's name."""
+    front: Annotated[str | None, tyro.conf.arg(metavar="FRAME")] = None
+    """Open on the side that the photograph of this name shows."""
+    path: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """A camera path, as `export video` takes. Its keyframes become viewpoints, and the page can play it as a tour."""
 
 
 @from_any_input("splats")
@@ -258,24 +264,32 @@ def page(options: PageOptions) -> Result:
     if settings.length:
         log.warning(f"A page has no unit of length, so --{settings.length.option} will not be used.")
 
-    from nerfcli.page.export import export_page
+    from nerfcli.page.export import Staging, export_page
     from nerfcli.page.packing import require_browser_count
+    from nerfcli.page.views import frame_named
+    from nerfcli.videos.paths.choosing import read_path
 
     require_browser_count(0 if options.splat else options.count or 0)
     require_writable(out)
     pipeline, source = open_run(options), options.run.resolve()
-    title = source.name if source.is_dir() else source.stem
+    staging = Staging(
+        (source.name if source.is_dir() else source.stem) if options.title is None else options.title,
+        None if options.front is None else frame_named(pipeline, options.front),
+        read_path(pipeline, options.path) if options.path else None,
+    )
+    if staging.path and staging.path.box and not (options.box or options.upright_box):
+        log.warning(f"The crop box of {options.path} will not be used. To crop a page, give --box or --upright-box.")
     if options.splat:
-        page = export_page(pipeline, _read(options.splat, pipeline, settings), out, title)
+        page = export_page(pipeline, _read(options.splat, pipeline, settings), out, staging)
         count, size = len(page.splats), out.stat().st_size
         data = {"out": out, "bytes": size, "splats": count, "sh_degree": page.splats.degree}
         result = Result(f"Wrote {out}: {count:,} splats, {size / 1e6:.1f} MB", data)
     else:
         fitted, out = _fit(pipeline, settings, out)
-        page = export_page(pipeline, fitted.splats, out, title)
+        page = export_page(pipeline, fitted.splats, out, staging)
         result = _fit_report(pipeline, fitted, out, page.splats)
     advice = "Open it in a browser, send it, or put it on any static host."
-    return Result(f"{result.text}\n{advice}", result.data | {"camera": page.camera}, result.status)
+    return Result(f"{result.text}\n{advice}", result.data | page.facts, result.status)
 
 
 def _read(file: Path, pipeline: "Pipeline", settings: SplatSettings) -> "Splats":

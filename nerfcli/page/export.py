@@ -7,63 +7,92 @@ import json
 import math
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import groupby
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy.spatial import KDTree
 
 from nerfcli.evaluation.colors import to_bytes
 from nerfcli.files import replacing
 from nerfcli.geometry.similarity import GL_AXES
+from nerfcli.page.bounds import orbit_bounds, packed_bounds, walk_bounds
 from nerfcli.page.packing import packed_scene
+from nerfcli.page.views import TOUR_RATE, View, best_aimed, view_of_object, view_of_scene, views_of_path, views_of_room
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.pipeline import SplatPipeline
-from nerfcli.videos.paths.choosing import training_poses, usual_picture
-from nerfcli.videos.paths.generated import focus, unit, usual_pose
-from nerfcli.videos.paths.path import pinholes
+from nerfcli.videos.paths.choosing import LONGEST_WALK, frame_poses, near_distance, training_poses, usual_picture
+from nerfcli.videos.paths.files import square
+from nerfcli.videos.paths.generated import usual_pose, walk
+from nerfcli.videos.paths.path import CameraPath, pinholes
 
-STRAYS = 0.005  # the share of splats that may lie outside the picture of an object
 STILL_SIDE = 800  # the longer one
+SCRIPTS = "space.js", "camera.js", "controls.js", "page.js"
 
 
 @dataclass(frozen=True)
-class Start:
-    """A level camera that looks at `pivot`, from the direction that the two angles give in radians."""
+class Staging:
+    """What the author chooses."""
 
-    pivot: list[float]
-    distance: float
-    azimuth: float
-    elevation: float
-    half_view: float  # the tangent of half the field of view, along the picture's shorter side
-
-    @property
-    def pose(self) -> np.ndarray:
-        x, y = math.cos(self.azimuth), math.sin(self.azimuth)
-        level, rise = math.cos(self.elevation), math.sin(self.elevation)
-        right, forward = np.array([-y, x, 0]), -np.array([level * x, level * y, rise])
-        return np.column_stack([right, np.cross(forward, right), forward, self.pivot - self.distance * forward])
+    title: str
+    front: int | None = None  # the frame from whose side the page opens
+    path: CameraPath | None = None  # in the field's space
 
 
-def starting_view(splats: Splats, poses: np.ndarray, half_view: float, has_surroundings: bool) -> Start:
-    """In the upright space, from a typical one of `poses`. An object or a part is centred and fills the picture."""
-    right, _, forward, position = usual_pose(poses).T
-    distance = max((focus(poses) - position) @ forward, 0.25)
-    pivot = position + distance * forward
+@dataclass(frozen=True)
+class Visit:
+    """How one moves about the scene, as web/camera.js takes it."""
 
-    solid = splats.means[splats.opacity_logits > splats.opacity_logits.median() - 1].numpy()
-    centre = np.quantile(solid, [STRAYS, 1 - STRAYS], axis=0).mean(0)
-    radius = np.quantile(np.linalg.norm(solid - centre, axis=1), 1 - STRAYS) + splats.log_scales.median().exp().item()
-    is_whole_scene = has_surroundings and radius > np.linalg.norm(centre - position) * min(2 * half_view, 1)
-    if not is_whole_scene:
-        pivot, forward = centre, unit(centre - position)
-        distance = radius / math.sin(math.atan(half_view))
+    home: View
+    bounds: dict[str, Any]
+    viewpoints: list[View]
+    tour: list[View]
+    seconds: float  # of the tour
 
-    steep = abs(forward[2]) > 0.95  # then the heading is that of the photograph's top edge
-    azimuth = math.atan2(-right[0], right[1]) if steep else math.atan2(-forward[1], -forward[0])
-    return Start(pivot.tolist(), float(distance), azimuth, -math.asin(np.clip(forward[2], -1, 1)), half_view)
+
+def plan_visit(drawn: SplatPipeline, upright: Splats, staging: Staging) -> Visit:
+    """One walks in a room, or where the cameras went further than they looked. Anything else is orbited."""
+    to_upright, kind = drawn.frame.upright_to_field.inverse(), drawn.config.scene.kind
+    (width, height), fov = usual_picture(drawn)
+    half_view = math.tan(math.radians(fov) / 2)
+    poses, near = to_upright.pose(training_poses(drawn)), near_distance(drawn)
+    fronts = best_aimed(poses) if kind == "unbounded" else poses
+    first = usual_pose(fronts if staging.front is None else to_upright.pose(frame_poses(drawn)[[staging.front]]))
+    alone = view_of_object(upright, first, half_view, drawn.frame.contracted)
+    walks = not alone and (kind == "room" or (kind == "forward" and np.ptp(poses[:, :, 3], axis=0).max() > 2 * near))
+    # A wide window would cut the top and the foot off what fills an upright photograph.
+    taller = math.sqrt(max(height / width, 1)) if kind == "unbounded" else 1
+    home = alone or (View.of(first, 0, half_view) if walks else view_of_scene(poses, first, taller * half_view))
+
+    viewpoints, tour, seconds = views_of_path(staging.path, to_upright, home) if staging.path else ([], [], 0.0)
+    if not walks:
+        bounds = orbit_bounds(drawn, poses, home, is_whole_scene=not alone)
+    else:
+        route = walk(poses, near, TOUR_RATE)
+        wanted = np.reshape([view.pivot for view in [home] * (staging.front is not None) + viewpoints + tour], (-1, 3))
+        bounds = walk_bounds(drawn, poses, route[:, :, 3], wanted, half_view, near)
+        if not staging.path:
+            viewpoints, tour = _guide(drawn, poses, route, half_view, bounds)
+            seconds = len(tour) / TOUR_RATE
+    return Visit(viewpoints[0] if viewpoints and staging.front is None else home, bounds, viewpoints, tour, seconds)
+
+
+def _guide(
+    drawn: SplatPipeline, poses: np.ndarray, route: np.ndarray, half_view: float, bounds: dict[str, Any]
+) -> tuple[list[View], list[View]]:
+    """A room's own viewpoints, and its tour: the longest part of `route` that keeps to the bounds."""
+    surfaces, stands = KDTree(bounds["points"] * bounds["cell"]), KDTree(bounds["stands"])
+    eyes = route[:, :, 3]
+    is_open = (stands.query(eyes)[0] < bounds["reach"]) & (surfaces.query(eyes)[0] > bounds["margin"] / 2)
+    parts = [list(part) for is_kept, part in groupby(range(len(route)), is_open.__getitem__) if is_kept]
+    longest = route[max(parts, key=len, default=[])[: TOUR_RATE * LONGEST_WALK]]
+    strayed = stands.query(poses[:, :, 3])[0]
+    viewpoints = views_of_room(drawn, poses, strayed <= max(bounds["reach"], strayed.min()), half_view, bounds["near"])
+    return viewpoints, [View.of(pose, 0, half_view) for pose in longest if len(longest) > TOUR_RATE]
 
 
 def _source(name: str) -> str:
@@ -76,19 +105,19 @@ def renderer_script() -> str:
     return f"const SOURCES = {json.dumps(sources)};\n{_source('renderer.js')}"
 
 
-def page_html(title: str, scene: dict[str, Any], start: Start, still: Image.Image) -> bytes:
-    """`scene` comes from `packed_scene`. It and `start` are in a space where z is up."""
+def page_html(title: str, scene: dict[str, Any], visit: Visit, still: Image.Image) -> bytes:
+    """`scene` comes from `packed_scene`. It and `visit` are in a space where z is up."""
     scene, jpeg = dict(scene), io.BytesIO()
     still.save(jpeg, "JPEG", quality=80, optimize=True)
-    view = {"pivot": start.pivot, "distance": start.distance, "azimuth": start.azimuth, "elevation": start.elevation}
+    settings = {"scene": scene} | vars(visit) | {"bounds": packed_bounds(visit.bounds), "tour": np.round(visit.tour, 5)}
     page = Template(_source("page.html")).substitute(
         title=html.escape(title),
         style=_source("page.css"),
         background="#" + 3 * f"{round(255 * scene['background']):02x}",
         still=base64.b64encode(jpeg.getvalue()).decode(),
         splats=scene.pop("data"),
-        settings=json.dumps({"scene": scene, "start": view | {"halfView": start.half_view}}),
-        script="\n".join([renderer_script(), *map(_source, ("orbit.js", "controls.js", "page.js"))]),
+        settings=json.dumps(settings, separators=(",", ":"), default=np.ndarray.tolist),
+        script="\n".join([renderer_script(), *map(_source, SCRIPTS)]),
     )
     return page.encode(errors="replace")  # a folder's name may hold bytes that are no text
 
@@ -98,23 +127,27 @@ class Page:
     """What was written, in the capture's coordinates."""
 
     splats: Splats  # rounded as the page holds them
-    camera: dict[str, Any]  # that it opens on
+    facts: dict[str, Any]  # for --json
 
 
-def export_page(pipeline: Pipeline, splats: Splats, out: Path, title: str) -> Page:
+def export_page(pipeline: Pipeline, splats: Splats, out: Path, staging: Staging) -> Page:
     """`splats` are in the capture's coordinates."""
-    to_field, (usual_size, fov) = pipeline.frame.upright_to_field, usual_picture(pipeline)
+    to_field, usual_size = pipeline.frame.upright_to_field, usual_picture(pipeline)[0]
     to_capture = to_field.then(pipeline.frame.to_capture)
-    upright, drawn = splats.moved(to_capture.inverse()), SplatPipeline(pipeline, splats)
-    poses = to_field.inverse().pose(training_poses(pipeline))
-    start = starting_view(upright, poses, math.tan(math.radians(fov) / 2), pipeline.frame.contracted)
+    drawn = SplatPipeline(pipeline, splats)
+    scene, rounded = packed_scene(drawn)
+    visit = plan_visit(drawn, rounded, staging)
 
     width, height = (max(1, STILL_SIDE * side // max(usual_size)) for side in usual_size)
-    vertical_fov = math.degrees(2 * math.atan(start.half_view * height / min(width, height)))
-    camera = pinholes(to_field.pose(start.pose)[None], vertical_fov, (width, height))
+    vertical_fov = math.degrees(2 * math.atan(visit.home.half_view * height / min(width, height)))
+    camera = pinholes(to_field.pose(visit.home.pose)[None], vertical_fov, (width, height))
     still = Image.fromarray(to_bytes(drawn.render(camera).color).numpy())
-    scene, rounded = packed_scene(upright, drawn.background)
     with replacing(out) as partial:
-        partial.write_bytes(page_html(title, scene, start, still))
-    matrix = np.vstack([to_capture.pose(start.pose) * GL_AXES, [0, 0, 0, 1]])
-    return Page(rounded.moved(to_capture), {"transform_matrix": matrix.tolist(), "fov": fov})
+        partial.write_bytes(page_html(staging.title, scene, visit, still))
+
+    def described(view: View) -> dict[str, Any]:
+        matrix = square(to_capture.pose(view.pose) * GL_AXES)
+        return {"transform_matrix": matrix, "fov": math.degrees(2 * math.atan(view.half_view))}
+
+    facts = {"camera": described(visit.home), "viewpoints": list(map(described, visit.viewpoints))}
+    return Page(rounded.moved(to_capture), facts | {"motion": "orbit" if visit.home.distance else "walk"})

@@ -12,11 +12,14 @@ import numpy as np
 
 from nerfcli import limits
 from nerfcli.errors import UserError
+from nerfcli.evaluation.selection import spread
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.splats.formats import quantizing
 from nerfcli.splats.gaussians import Splats, morton_order
+from nerfcli.splats.pipeline import SplatPipeline, fitted_focal
 
 TEXEL_BYTES = 16
+MAX_CAMERAS = 1000  # of which the nearest says how the splats are filtered
 
 
 def require_browser_count(count: int) -> None:
@@ -27,8 +30,10 @@ def require_browser_count(count: int) -> None:
         )
 
 
-def packed_scene(splats: Splats, background: float) -> tuple[dict[str, Any], Splats]:
-    """What web/renderer.js draws, and the splats as it will have them. The background is a grey from 0 to 1."""
+def packed_scene(drawn: SplatPipeline) -> tuple[dict[str, Any], Splats]:
+    """What web/renderer.js draws, and the splats as it will have them. Both are in the upright space."""
+    to_upright, frames = drawn.frame.upright_to_field.inverse(), spread(list(range(len(drawn.cameras))), MAX_CAMERAS)
+    splats, eyes = drawn.splats.moved(to_upright), to_upright.points(drawn.cameras.poses[frames, :, 3].cpu().numpy())
     require_browser_count(len(splats))
     unit = quantizing.change_of_unit(splats) if len(splats) else Similarity()
     packed = quantizing.pack(splats.moved(unit))
@@ -47,7 +52,8 @@ def packed_scene(splats: Splats, background: float) -> tuple[dict[str, Any], Spl
         "texels": rows.shape[1] // TEXEL_BYTES,
         "positionUnit": 2.0**-packed.fractional_bits / unit.scale,
         "scaleUnit": 1 / unit.scale,
-        "background": background,
+        "background": drawn.background,
+        "cameras": np.column_stack([eyes, [fitted_focal(drawn, frame).mean() for frame in frames]]).round(4).tolist(),
         "data": base64.b64encode(_deflated(rows.T)).decode(),
     }
     return scene, quantizing.unpack(packed).moved(unit.inverse())

@@ -110,7 +110,7 @@ def layer_script(pipeline: Pipeline) -> str | None:
     """What every page is sent once, if the pictures are of splats."""
     if not isinstance(pipeline, SplatPipeline):
         return None
-    scene = packed_scene(pipeline.splats.moved(pipeline.frame.upright_to_field.inverse()), pipeline.background)[0]
+    scene = packed_scene(pipeline)[0]
     layer = resources.files(__package__).joinpath("splats.js").read_text(encoding="utf-8")
     return f"const scene = {json.dumps(scene)};\n{renderer_script()}\n{layer}"
 

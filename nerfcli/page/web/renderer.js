@@ -143,25 +143,29 @@ class SplatRenderer {
     this.show(this.#view);
   }
 
-  #resize() {
+  /** The size to draw at. A picture much smaller than the photographs is averaged from one twice as wide. */
+  #resize(fittedHeight) {
     const gl = this.#gl;
     const { clientWidth, clientHeight } = gl.canvas;
     const ratio = Math.min(devicePixelRatio, Math.sqrt(MAX_PIXELS / (clientWidth * clientHeight)));
     const [width, height] = [clientWidth, clientHeight].map((side) => Math.max(1, Math.round(side * ratio)));
-    if (String([width, height]) !== this.#size) {
-      this.#size = String([width, height]);
+    const fine = fittedHeight > 1.5 * height && 4 * width * height <= MAX_PIXELS ? 2 : 1;
+    if (String([width, height, fine]) !== this.#size) {
+      this.#size = String([width, height, fine]);
       Object.assign(gl.canvas, { width, height });
       const halves = gl.getExtension("EXT_color_buffer_float") ?? gl.getExtension("EXT_color_buffer_half_float");
-      gl.renderbufferStorage(gl.RENDERBUFFER, halves ? gl.RGBA16F : gl.RGBA8, width, height);
-      gl.viewport(0, 0, width, height);
+      gl.renderbufferStorage(gl.RENDERBUFFER, halves ? gl.RGBA16F : gl.RGBA8, fine * width, fine * height);
+      gl.viewport(0, 0, fine * width, fine * height);
     }
-    return [width, height];
+    return [fine * width, fine * height];
   }
 
   async #draw() {
     const gl = this.#gl;
     const { axes, eye, halfHeight, box } = this.#view;
-    const [width, height] = this.#resize();
+    const gap = ([x, y, z]) => Math.hypot(x - eye[0], y - eye[1], z - eye[2]);
+    const fitted = this.#scene.cameras.reduce((best, camera) => (gap(camera) < gap(best) ? camera : best));
+    const [width, height] = this.#resize(2 * halfHeight * fitted[3]);
     const [low, high] = box ?? EVERYWHERE;
     this.#drawing = true;
     this.#stale = false;
@@ -169,13 +173,14 @@ class SplatRenderer {
     gl.uniform3fv(this.#uniform("eye"), eye);
     gl.uniform1f(this.#uniform("focal"), height / 2 / halfHeight);
     gl.uniform2f(this.#uniform("size"), width, height);
+    gl.uniform4fv(this.#uniform("fitted"), fitted);
     gl.uniform3fv(this.#uniform("keptLow"), low);
     gl.uniform3fv(this.#uniform("keptHigh"), high);
     gl.bindFramebuffer(gl.FRAMEBUFFER, this.#targetFrame);
     gl.clear(gl.COLOR_BUFFER_BIT);
     gl.drawElements(gl.TRIANGLES, 6 * this.#scene.count, gl.UNSIGNED_INT, 0);
     gl.bindFramebuffer(gl.DRAW_FRAMEBUFFER, null);
-    gl.blitFramebuffer(0, 0, width, height, 0, 0, width, height, gl.COLOR_BUFFER_BIT, gl.NEAREST);
+    gl.blitFramebuffer(0, 0, width, height, 0, 0, gl.canvas.width, gl.canvas.height, gl.COLOR_BUFFER_BIT, gl.LINEAR);
     await this.#finished();
     this.#drawing = false;
     if (!this.#failed) this.#listener.drawn(!this.#stale && !this.#sorting);

@@ -1,6 +1,6 @@
 precision highp float;
 
-flat in vec4 color;
+in vec4 color;
 in vec2 offset;
 out vec4 premultiplied;
 

@@ -9,13 +9,14 @@ uniform mat3 axes;  // the camera's right, down and forward
 uniform vec3 eye;
 uniform float focal;  // in pixels
 uniform vec2 size;
+uniform vec4 fitted;  // where the nearest camera of the fit stood, and its focal length
 uniform vec3 keptLow, keptHigh;
 
-flat out vec4 color;
+out vec4 color;
 out vec2 offset;  // from the centre, in standard deviations
 
 const float NEAR = 0.01;
-const float DILATION = 0.3;  // square pixels
+const float DILATION = 0.3, PIXEL_FILTER = 0.05;  // square pixels
 const float MARGIN = 0.15;  // of the picture: the projection is linearised no further outside than this
 
 uvec4 texel(highp usampler2D from, int index) {
@@ -84,14 +85,21 @@ void main() {
     float major = 0.5 * (a + c) + length(vec2(0.5 * (a - c), b));
     vec3 area = cross(across, down) / sqrt(major + 1e-12);
     vec2 along = normalize(a > c ? vec2(major - c + 1e-12, b) : vec2(b, major - a + 1e-12));
-    vec2 deviations = sqrt(vec2(major, dot(area, area)) + DILATION);
 
-    float reach = sqrt(2.0 * log(max(255.0 * base.a, 1.0)));  // to where its alpha falls below 1/255
+    // As in Pinhole.filtered: the dilation keeps the size in the scene that it was fitted with (Song et al. 2024), and
+    // a larger pixel adds a filter that takes from the opacity what it adds to the area (Yu et al. 2024).
+    float zoom = focal / fitted.w * distance(mean, fitted.xyz) / distance(mean, eye);
+    vec2 variances = vec2(major, dot(area, area)) + DILATION * zoom * zoom;
+    vec2 deviations = sqrt(variances + PIXEL_FILTER * max(1.0 - zoom * zoom, 0.0));
+    vec2 kept = sqrt(variances) / deviations;
+    float opacity = base.a * kept.x * kept.y;
+
+    float reach = sqrt(2.0 * log(max(255.0 * opacity, 1.0)));  // to where its alpha falls below 1/255
     if (any(greaterThan(abs(centre) - reach * deviations.x, 0.5 * size))) return;
     offset = reach * vec2((gl_VertexID & 1) * 2 - 1, (gl_VertexID & 2) - 1);
     vec2 corner = centre + mat2(along, -along.y, along.x) * (offset * deviations);
     gl_Position = vec4(corner / size * vec2(2, -2), 0, 1);
 
     vec3 diffuse = (base.rgb - 0.5) * (0.28209479 / 0.15);
-    color = vec4(max(0.5 + diffuse + sheen(first, shape.zw, normalize(mean - eye)), 0.0), base.a);
+    color = vec4(max(0.5 + diffuse + sheen(first, shape.zw, normalize(mean - eye)), 0.0), opacity);
 }

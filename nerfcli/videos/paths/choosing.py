@@ -12,18 +12,21 @@ from nerfcli.data.formats.json_text import Keys, read_keys
 from nerfcli.data.formats.transforms import assumed_extras
 from nerfcli.data.formats.transforms_camera import read_optics
 from nerfcli.errors import UserError, log
+from nerfcli.evaluation.selection import spread
 from nerfcli.geometry.cameras import Cameras, rolled
 from nerfcli.geometry.lenses import PANORAMAS
 from nerfcli.geometry.similarity import GL_AXES
 from nerfcli.pipeline import Pipeline
 from nerfcli.videos.paths import files, generated
-from nerfcli.videos.paths.path import CameraPath, pinholes
+from nerfcli.videos.paths.path import FPS, CameraPath, pinholes
 
 GENERATED = ("orbit", "spiral", "tour")
 SUITED = {"object": "orbit", "unbounded": "orbit", "forward": "spiral", "room": "tour", "aerial": "tour"}
 SECONDS = {"orbit": 5, "spiral": 6}
 TOUR_SECONDS = 5, 20  # the least and the most
 TOUR_PACE = 1.2  # field units, or radians, in a second
+LONGEST_WALK = 120  # seconds
+GLANCES, GLANCE = 32, 16  # pictures, and pixels along their sides
 WIDEST_VIEW, VIEW_OF_A_PANORAMA = 100.0, 65.0  # degrees
 CLEAR_ROLL = 0.2  # by this much one side of a picture must point more upward than the next, to be its top
 
@@ -41,10 +44,20 @@ def _rolls(pipeline: Pipeline) -> Tensor:
     return torch.where(clear, turns[:, 0], turns[clear, 0].mode().values if clear.double().mean() > 0.25 else 0)
 
 
-def training_poses(pipeline: Pipeline) -> np.ndarray:
+def frame_poses(pipeline: Pipeline) -> np.ndarray:
     """In the field's space, and upright even where the photographs are stored on their side."""
-    trained = pipeline.catalog.indices("train")
-    return rolled(pipeline.cameras.poses.cpu().double(), _rolls(pipeline))[trained or slice(None)].numpy()
+    return rolled(pipeline.cameras.poses.cpu().double(), _rolls(pipeline)).numpy()
+
+
+def training_poses(pipeline: Pipeline) -> np.ndarray:
+    return frame_poses(pipeline)[pipeline.catalog.indices("train") or slice(None)]
+
+
+def near_distance(pipeline: Pipeline) -> float:
+    """In the field's units: a quarter of what the photographs show is nearer than this."""
+    frames = spread(pipeline.catalog.indices("train") or [0], GLANCES)
+    depths = torch.stack([pipeline.render(frame, (GLANCE, GLANCE), antialias=False).depth for frame in frames])
+    return float(depths[depths > 0].quantile(0.25)) / pipeline.frame.scale if depths.any() else 1.0
 
 
 def usual_picture(pipeline: Pipeline) -> tuple[tuple[int, int], float]:
@@ -65,13 +78,19 @@ def usual_picture(pipeline: Pipeline) -> tuple[tuple[int, int], float]:
 def generate(pipeline: Pipeline, name: str, frames: int | None, size: tuple[int, int]) -> CameraPath:
     to_field = pipeline.frame.upright_to_field
     cameras = to_field.inverse().pose(training_poses(pipeline))
-    if name == "tour":
+    if name == "tour" and pipeline.config.scene.kind == "room":
+        poses = generated.walk(cameras, near_distance(pipeline), FPS)
+        if len(poses) > FPS * LONGEST_WALK:
+            log.info(f"The tour ends after {LONGEST_WALK} s of a walk of {len(poses) / FPS:.0f} s.")
+        poses = poses[: files.frames_in(LONGEST_WALK)]
+        frames = frames or max(len(poses), files.frames_in(TOUR_SECONDS[0]))
+    elif name == "tour":
         seconds = float(np.clip(generated.tour_length(cameras) / TOUR_PACE, *TOUR_SECONDS))
         poses = generated.tour(cameras, frames or files.frames_in(seconds))
     else:
         make = generated.orbit if name == "orbit" else generated.spiral
         poses = make(cameras, frames or files.frames_in(SECONDS[name]))
-    return CameraPath(pinholes(to_field.pose(poses), _vertical_view(pipeline, size), size), len(poses))
+    return CameraPath(pinholes(to_field.pose(poses), _vertical_view(pipeline, size), size), frames or len(poses))
 
 
 def _vertical_view(pipeline: Pipeline, size: tuple[int, int]) -> float:

@@ -11,6 +11,9 @@ UP = np.array([0.0, 0.0, 1.0])
 _WIDEST_GAP = np.radians(100)  # an orbit crosses a gap between cameras up to this wide, and otherwise swings
 _STEEPEST = np.radians(75)
 _MAX_STOPS = 400
+_WALKING_PACE, _TURNING_PACE = 0.5, np.radians(35)  # in a second: of the distance to near things, and of the head
+_STEADYING = 0.5  # seconds
+_RARE_PITCH = 0.15  # the share of the photographs that may look higher, or lower, than a walk does
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -105,6 +108,38 @@ def tour(poses: np.ndarray, frames: int) -> np.ndarray:
     smooth = gaussian_filter1d(fine, min(len(stops) / 4, 12), axis=0, mode="nearest")
     positions, forward, up = np.split(_resample(smooth, frames), 3, axis=1)
     return looking(positions, forward, _upright(unit(forward), up))
+
+
+def level_pitch(poses: np.ndarray) -> float:
+    """In radians above the horizon: as level as a fair share of the photographs are, so that the picture is known."""
+    return float(np.clip(0, *np.quantile(np.arcsin(poses[:, 2, 2].clip(-1, 1)), [_RARE_PITCH, 1 - _RARE_PITCH])))
+
+
+def headings(poses: np.ndarray) -> np.ndarray:
+    """The angle about z of each view, or of its picture's top edge where it looks straight down."""
+    forward, right = poses[..., 2], poses[..., 0]
+    steep = np.abs(forward[..., 2]) > 0.95
+    return np.where(steep, np.arctan2(right[..., 0], -right[..., 1]), np.arctan2(forward[..., 1], forward[..., 0]))
+
+
+def facing(positions: np.ndarray, heading: np.ndarray | float, pitch: np.ndarray | float) -> np.ndarray:
+    """Poses with a level horizon."""
+    x, y, level, rise = np.broadcast_arrays(np.cos(heading), np.sin(heading), np.cos(pitch), np.sin(pitch))
+    right, forward = np.stack([y, -x, 0 * x], -1), np.stack([level * x, level * y, rise], -1)
+    return np.stack([right, np.cross(forward, right), forward, positions], -1)
+
+
+def walk(poses: np.ndarray, near: float, rate: float) -> np.ndarray:
+    """The tour as a visitor would make it, with `rate` poses in a second: looking level, and slowing down to turn.
+
+    A capture need have no unit, so the pace follows `near`, the distance to near things: about a person's height.
+    """
+    route = tour(poses, 8 * min(len(poses), _MAX_STOPS))
+    paces = np.array([*[_WALKING_PACE * near] * 3, _TURNING_PACE])
+    seconds = np.column_stack([route[:, :, 3], np.unwrap(headings(route))]) / paces
+    even = _resample(seconds, 1 + round(rate * _lengths(seconds)[-1]))
+    steady = gaussian_filter1d(even, _STEADYING * rate, axis=0, mode="nearest") * paces
+    return facing(steady[:, :3], steady[:, 3], level_pitch(poses))
 
 
 def _stops(poses: np.ndarray) -> np.ndarray:

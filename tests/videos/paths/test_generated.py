@@ -62,6 +62,17 @@ def test_a_spiral_stays_among_forward_facing_cameras():
     assert poses[:, 1, 2].min() > 0.9
 
 
+def test_a_walk_looks_level_and_takes_its_time_however_the_photographs_were_taken():
+    along = np.linspace(0, 1, 60)
+    places, headings = np.outer(along, [12, 0, 0]), 2 * np.pi * np.clip(3 * along - 1, 0, 1)
+    cameras = generated.facing(places, headings, np.radians(-20 + 25 * np.sin(40 * along)))
+    poses = generated.walk(cameras, 1.7, 30)
+    speeds = 30 * np.linalg.norm(np.diff(poses[:, :, 3], axis=0), axis=1)
+    assert 0.8 < speeds.max() < 0.9 and speeds.sum() / 30 > 11
+    assert 30 * np.abs(np.diff(np.unwrap(generated.headings(poses)))).max() < np.radians(36)
+    np.testing.assert_allclose(poses[:, 2, [0, 2]], 0, atol=1e-9)
+
+
 def test_a_tour_of_shuffled_cameras_passes_them_all_by_a_short_way():
     ring = cameras_around(40, 3, (0.3, 0.3)).poses.numpy()
     positions = generated.tour(ring, 200)[:, :, 3]

@@ -1,0 +1,152 @@
+"""The views that a page offers: the one it opens on, its viewpoints and its tour. All are in the upright space."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from nerfcli.errors import UserError
+from nerfcli.evaluation.selection import spread
+from nerfcli.geometry.lenses import PANORAMAS
+from nerfcli.geometry.similarity import Similarity
+from nerfcli.pipeline import Pipeline
+from nerfcli.splats.gaussians import Splats
+from nerfcli.splats.pipeline import SplatPipeline
+from nerfcli.videos.paths.choosing import WIDEST_VIEW
+from nerfcli.videos.paths.files import SECONDS_BETWEEN_KEYFRAMES
+from nerfcli.videos.paths.generated import facing, focus, headings, level_pitch, unit
+from nerfcli.videos.paths.path import CameraPath, pinholes
+
+STRAYS = 0.005  # the share of splats that may lie outside the picture of an object
+FILLED = 0.8  # of the picture's shorter side, by an object at most; the labels have the rest
+MAX_KEYFRAMES, VIEWS_OF_A_LONG_PATH = 30, 8
+TOUR_RATE, MAX_TOUR_VIEWS = 15, 3000  # in a second, and in all
+ROOM_VIEWS, CANDIDATES = 5, 80
+PATCH, FARTHEST_PATCH = 0.25, 4  # in distances to near things
+WORTH_A_VIEW = 0.25  # of the patches that the best one shows
+
+
+class View(NamedTuple):
+    """A level camera that looks at the pivot x, y, z, from the direction that the two angles give in radians.
+
+    One that walks is at its pivot.
+    """
+
+    x: float
+    y: float
+    z: float
+    distance: float
+    azimuth: float
+    elevation: float
+    half_view: float  # the tangent of half the field of view, along the picture's shorter side
+
+    @classmethod
+    def of(cls, pose: np.ndarray, distance: float, half_view: float) -> Self:
+        pivot, elevation = pose[:, 3] + distance * pose[:, 2], -math.asin(np.clip(pose[2, 2], -1, 1))
+        return cls(*map(float, (*pivot, distance, headings(pose) + math.pi, elevation, half_view)))
+
+    @property
+    def pivot(self) -> np.ndarray:
+        return np.array(self[:3])
+
+    @property
+    def pose(self) -> np.ndarray:
+        pose = facing(self.pivot, self.azimuth - math.pi, -self.elevation)
+        pose[:, 3] -= self.distance * pose[:, 2]
+        return pose
+
+
+def surface_points(drawn: SplatPipeline, pose: np.ndarray, half_view: float, side: int) -> np.ndarray:
+    """What a square picture of the splats shows, as a point [P, 3] for each pixel that shows any."""
+    fov = math.degrees(2 * math.atan(half_view))
+    camera = pinholes(drawn.frame.upright_to_field.pose(pose)[None], fov, (side, side))
+    depths = drawn.render(camera, antialias=False).depth.numpy() / drawn.frame.scale
+    ticks = half_view * (2 * np.arange(side) + 1 - side) / side
+    directions = unit(np.stack([*np.meshgrid(ticks, ticks), np.ones((side, side))], -1)) @ pose[:, :3].T
+    return (pose[:, 3] + depths[..., None] * directions)[depths > 0]
+
+
+def best_aimed(poses: np.ndarray) -> np.ndarray:
+    """Of the nearer half, those that look most nearly at their subject, which then stays in the middle of an orbit."""
+    offsets = focus(poses) - poses[:, :, 3]
+    distances = np.linalg.norm(offsets, axis=1)
+    aim = np.where(distances <= np.median(distances), (unit(offsets) * poses[:, :, 2]).sum(1), -1)
+    return poses[aim >= np.quantile(aim, 0.85)]
+
+
+def view_of_scene(poses: np.ndarray, pose: np.ndarray, half_view: float) -> View:
+    """From `pose`, about the place that all of `poses` look at."""
+    return View.of(pose, max((focus(poses) - pose[:, 3]) @ pose[:, 2], 0.25), half_view)
+
+
+def view_of_object(splats: Splats, pose: np.ndarray, half_view: float, has_surroundings: bool) -> View | None:
+    """From the side of `pose`, with the splats centred and filling the picture. None if they are a whole scene."""
+    solid = splats.means[splats.opacity_logits > splats.opacity_logits.median() - 1].numpy()
+    centre = np.quantile(solid, [STRAYS, 1 - STRAYS], axis=0).mean(0)
+    radius = np.quantile(np.linalg.norm(solid - centre, axis=1), 1 - STRAYS) + splats.log_scales.median().exp().item()
+    if has_surroundings and radius > np.linalg.norm(centre - pose[:, 3]) * min(2 * half_view, 1):
+        return None
+    view = View.of(np.column_stack([pose[:, :2], unit(centre - pose[:, 3]), centre]), 0, half_view)
+    local = (solid - centre) @ view.pose[:, :3]
+    clear_of_labels = np.quantile(np.abs(local[:, :2]).max(1) / (FILLED * half_view) - local[:, 2], 1 - STRAYS)
+    return view._replace(distance=float(max(radius / math.sin(math.atan(half_view)), clear_of_labels)))
+
+
+def views_of_room(
+    drawn: SplatPipeline, poses: np.ndarray, is_allowed: np.ndarray, half_view: float, near: float
+) -> list[View]:
+    """Level views from a few of `poses`. Each shows the most photographed patches that no earlier one does."""
+
+    def patches(pose: np.ndarray) -> set[tuple[int, ...]]:
+        points = surface_points(drawn, pose, half_view, 24)
+        points = points[np.linalg.norm(points - pose[:, 3], axis=1) < FARTHEST_PATCH * near]
+        return set(map(tuple, np.floor(points / (PATCH * near)).astype(int).tolist()))
+
+    chosen = poses[spread(np.flatnonzero(is_allowed).tolist(), CANDIDATES)]
+    level = facing(chosen[:, :, 3], headings(chosen), level_pitch(poses))
+    photographed = set().union(*map(patches, chosen))
+    shown = [patches(pose) for pose in level]
+    # What no photograph shows is a blur, and counts against a view.
+    blurs, unseen = np.array([len(each - photographed) for each in shown]), photographed
+    views: list[View] = []
+    enough = -math.inf
+    while len(views) < ROOM_VIEWS and (gains := [len(each & unseen) for each in shown] - blurs).max() > enough:
+        views.append(View.of(level[gains.argmax()], 0, half_view))
+        unseen, enough = unseen - shown[gains.argmax()], max(enough, WORTH_A_VIEW * gains.max(), 0)
+    return views
+
+
+def views_of_path(path: CameraPath, to_upright: Similarity, home: View) -> tuple[list[View], list[View], float]:
+    """Its keyframes, its motion and its seconds. Each view's pivot is level with that of `home`, along its axis."""
+    keyframes, size = path.keyframes, path.keyframes.size(0)
+    count = len(keyframes)
+    stops = spread(list(range(count)), count if count <= MAX_KEYFRAMES else VIEWS_OF_A_LONG_PATH)
+    # A pose file has a frame for each camera, and no pace of its own.
+    seconds = path.frames / path.fps if path.frames > len(stops) else SECONDS_BETWEEN_KEYFRAMES * (count - 1)
+    motion = path.cameras(min(2 + round(TOUR_RATE * seconds), MAX_TOUR_VIEWS), size)
+    found = []
+    for cameras in (keyframes[stops], motion):
+        poses = to_upright.pose(cameras.poses.numpy())
+        ahead = ((home.pivot - poses[:, :, 3]) * poses[:, :, 2]).sum(1).clip(0.2 * home.distance) * (home.distance > 0)
+        half_views = (0.5 / cameras.intrinsics[:, :2].abs()).amin(1).clamp(max=math.tan(math.radians(WIDEST_VIEW) / 2))
+        half_views[torch.isin(cameras.lens, torch.tensor(PANORAMAS))] = home.half_view
+        found.append(list(map(View.of, poses, ahead, half_views.tolist())))
+    return found[0], found[1] + found[1][:1] * path.loop if count > 1 else [], seconds
+
+
+def frame_named(pipeline: Pipeline, name: str) -> int:
+    """For --front. The name may lack its folders or its suffix, or have the capture's folder in front."""
+    names, typed = pipeline.catalog.names, "/" + name.replace("\\", "/")
+    found = [frame for frame, own in enumerate(names) if typed.endswith(f"/{own}")] or [
+        frame
+        for frame, own in enumerate(names)
+        if any(f"/{each}".endswith(typed) for each in (own, own.rpartition(".")[0]))
+    ]
+    if len(found) != 1:
+        cause = f"{len(found)} frames have" if found else "no frame has"
+        raise UserError(
+            f"--front is {name}, but {cause} that name. Give one such as {names[found[0] if found else 0]}; "
+            "`nerfcli inspect` lists them."
+        )
+    return found[0]
