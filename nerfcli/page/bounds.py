@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from nerfcli.evaluation.selection import spread
 from nerfcli.page.views import View, surface_points
@@ -28,7 +29,8 @@ LEAST_SLACK, MOST_SLACK = math.radians(5), math.radians(25)  # past the directio
 ORBIT_MARGIN, FARTHEST_FROM_OBJECT, PAST_HOME = 1 / 12, 6, 1.15
 SUBJECT = 0.6  # of the first picture, in a whole scene that is seen from around
 # On a walk, in the distance to near things.
-WALK_MARGIN, SPACING, ASIDE, PICKED_WITHIN = 0.2, 0.25, 1.0, 2.5
+WALK_MARGIN, ELBOW_ROOM, SPACING, ASIDE, PICKED_WITHIN = 0.2, 0.35, 0.25, 1.0, 2.5
+WALL_POINTS, OVER_TABLES = 8, (1, 1, 3)  # a wall is so many points, whose heights count this much more
 SAME_POINT = 0.06  # of its distance
 LESS_KNOWN = 0.12  # of a view
 
@@ -60,7 +62,7 @@ def orbit_bounds(drawn: SplatPipeline, poses: np.ndarray, home: View, is_whole_s
 def walk_bounds(
     drawn: SplatPipeline, poses: np.ndarray, route: np.ndarray, wanted: np.ndarray, half_view: float, near: float
 ) -> dict[str, Any]:
-    """The eye stays near its stands, which are places on and beside `route` [N, 3], and those that are `wanted`.
+    """The eye stays within reach of its stands, which are places on and beside `route` [N, 3], and those that are `wanted`.
 
     A place is a stand if about as much of the view round it was photographed as is usual on the route, which rules
     out the far side of a wall and a dead end that the camera never faced. The route between stands is kept too.
@@ -82,15 +84,29 @@ def walk_bounds(
     is_stand[KDTree(on_route).query(wanted)[1]] = True
     first, last = np.flatnonzero(is_stand[: len(on_route)])[[0, -1]]
     is_stand[first:last] = True
-    stands = _thinned(np.vstack([places[is_stand], wanted]), spacing / 2)
 
     points = _agreed([*photographed.seen, *compress(rings, is_stand)], eyes, margin)
     distances, nearest = KDTree(eyes).query(points)
     is_near = distances < PICKED_WITHIN * near
     points, drops = points[is_near], (eyes[nearest, 2] - points[:, 2])[is_near]
     height = max(np.quantile(drops, 0.9) if len(drops) else near, margin)  # of the eye above the floor
-    walk = {"stands": stands, "reach": spacing, "near": near, "height": height}
-    return limits | _surfaces(points, margin / CELLS_IN_A_MARGIN, margin) | walk
+
+    # A wall from close by is a blank, so one comes close only where the camera did, as in a doorway.
+    way = _thinned(np.vstack([wanted, route[is_stand[KDTree(on_route).query(route)[1]]]]), spacing / 3)
+    stands = np.vstack([way, beside[is_stand[len(on_route) :]]])
+    surfaces = _surfaces(points, margin / CELLS_IN_A_MARGIN, margin)
+    walls = KDTree(surfaces["points"] * surfaces["cell"] * OVER_TABLES).query(stands * OVER_TABLES, [WALL_POINTS])[0]
+    reaches = (walls[:, 0] - ELBOW_ROOM * near).clip(max=spacing)
+    reaches[: len(way)] = reaches[: len(way)].clip(spacing / 2)
+    walk = {"stands": np.column_stack([stands, reaches])[reaches > 0].round(4), "near": near, "height": height}
+    return limits | surfaces | walk
+
+
+def is_walkable(bounds: dict[str, Any], eyes: np.ndarray, slack: float = 0) -> np.ndarray:
+    """For places [..., 3], as web/space.js has it. `slack` is the share of the margin that they may use up."""
+    places, stands = eyes.reshape(-1, 3), bounds["stands"]
+    is_clear = KDTree(bounds["points"] * bounds["cell"]).query(places)[0] > (1 - slack) * bounds["margin"]
+    return (is_clear & (cdist(places, stands[:, :3]) < stands[:, 3]).any(1)).reshape(eyes.shape[:-1])
 
 
 class _Photographed:

@@ -6,6 +6,7 @@ import io
 import json
 import math
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
@@ -14,12 +15,11 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.spatial import KDTree
 
 from nerfcli.evaluation.colors import to_bytes
 from nerfcli.files import replacing
 from nerfcli.geometry.similarity import GL_AXES
-from nerfcli.page.bounds import orbit_bounds, packed_bounds, walk_bounds
+from nerfcli.page.bounds import is_walkable, orbit_bounds, packed_bounds, walk_bounds
 from nerfcli.page.packing import packed_scene
 from nerfcli.page.views import TOUR_RATE, View, best_aimed, view_of_object, view_of_scene, views_of_path, views_of_room
 from nerfcli.pipeline import Pipeline
@@ -85,13 +85,10 @@ def _guide(
     drawn: SplatPipeline, poses: np.ndarray, route: np.ndarray, half_view: float, bounds: dict[str, Any]
 ) -> tuple[list[View], list[View]]:
     """A room's own viewpoints, and its tour: the longest part of `route` that keeps to the bounds."""
-    surfaces, stands = KDTree(bounds["points"] * bounds["cell"]), KDTree(bounds["stands"])
-    eyes = route[:, :, 3]
-    is_open = (stands.query(eyes)[0] < bounds["reach"]) & (surfaces.query(eyes)[0] > bounds["margin"] / 2)
+    is_open = is_walkable(bounds, route[:, :, 3], slack=0.5)
     parts = [list(part) for is_kept, part in groupby(range(len(route)), is_open.__getitem__) if is_kept]
     longest = route[max(parts, key=len, default=[])[: TOUR_RATE * LONGEST_WALK]]
-    strayed = stands.query(poses[:, :, 3])[0]
-    viewpoints = views_of_room(drawn, poses, strayed <= max(bounds["reach"], strayed.min()), half_view, bounds["near"])
+    viewpoints = views_of_room(drawn, poses, partial(is_walkable, bounds), half_view, bounds["near"])
     return viewpoints, [View.of(pose, 0, half_view) for pose in longest if len(longest) > TOUR_RATE]
 
 
@@ -142,8 +139,8 @@ def export_page(pipeline: Pipeline, splats: Splats, out: Path, staging: Staging)
     vertical_fov = math.degrees(2 * math.atan(visit.home.half_view * height / min(width, height)))
     camera = pinholes(to_field.pose(visit.home.pose)[None], vertical_fov, (width, height))
     still = Image.fromarray(to_bytes(drawn.render(camera).color).numpy())
-    with replacing(out) as partial:
-        partial.write_bytes(page_html(staging.title, scene, visit, still))
+    with replacing(out) as file:
+        file.write_bytes(page_html(staging.title, scene, visit, still))
 
     def described(view: View) -> dict[str, Any]:
         matrix = square(to_capture.pose(view.pose) * GL_AXES)

@@ -1,6 +1,7 @@
 """The views that a page offers: the one it opens on, its viewpoints and its tour. All are in the upright space."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,8 +24,8 @@ FILLED = 0.8  # of the picture's shorter side, by an object at most; the labels 
 MAX_KEYFRAMES, VIEWS_OF_A_LONG_PATH = 30, 8
 TOUR_RATE, MAX_TOUR_VIEWS = 15, 3000  # in a second, and in all
 ROOM_VIEWS, CANDIDATES = 5, 80
-PATCH, FARTHEST_PATCH = 0.25, 4  # in distances to near things
-WORTH_A_VIEW = 0.25  # of the patches that the best one shows
+PATCH, IN_THE_WAY, FARTHEST_PATCH = 0.25, 0.6, 4  # in distances to near things
+WORTH_A_VIEW = 0.1  # of the best one's worth
 
 
 class View(NamedTuple):
@@ -94,24 +95,32 @@ def view_of_object(splats: Splats, pose: np.ndarray, half_view: float, has_surro
 
 
 def views_of_room(
-    drawn: SplatPipeline, poses: np.ndarray, is_allowed: np.ndarray, half_view: float, near: float
+    drawn: SplatPipeline, poses: np.ndarray, is_walkable: Callable[..., np.ndarray], half_view: float, near: float
 ) -> list[View]:
     """Level views from a few of `poses`. Each shows the most photographed patches that no earlier one does."""
 
-    def patches(pose: np.ndarray) -> set[tuple[int, ...]]:
+    def patches(pose: np.ndarray) -> tuple[set[tuple[int, ...]], float]:
+        """And how open the view is, from 0 to 1: a thing close in front spoils it."""
         points = surface_points(drawn, pose, half_view, 24)
-        points = points[np.linalg.norm(points - pose[:, 3], axis=1) < FARTHEST_PATCH * near]
-        return set(map(tuple, np.floor(points / (PATCH * near)).astype(int).tolist()))
+        distances = np.linalg.norm(points - pose[:, 3], axis=1) / near
+        cells = np.floor(points[distances < FARTHEST_PATCH] / (PATCH * near)).astype(int)
+        return set(map(tuple, cells.tolist())), (1 - (distances < IN_THE_WAY).sum() / 24**2) ** 4
 
-    chosen = poses[spread(np.flatnonzero(is_allowed).tolist(), CANDIDATES)]
+    chosen = poses[spread(np.flatnonzero(is_walkable(poses[:, :, 3])).tolist() or list(range(len(poses))), CANDIDATES)]
     level = facing(chosen[:, :, 3], headings(chosen), level_pitch(poses))
-    photographed = set().union(*map(patches, chosen))
-    shown = [patches(pose) for pose in level]
-    # What no photograph shows is a blur, and counts against a view.
-    blurs, unseen = np.array([len(each - photographed) for each in shown]), photographed
+    unseen = set().union(*(patches(pose)[0] for pose in chosen))
+    shown, openness = zip(*map(patches, level), strict=True)
+    blurs = np.array([len(each - unseen) for each in shown])  # what no photograph shows counts against a view
+    # A corner shows the most, but there a step or a turn meets a wall.
+    turns = np.arange(8) * math.pi / 4
+    steps = np.linspace(0.1, 0.6, 6)[:, None] * near * np.stack([np.cos(turns), np.sin(turns), 0 * turns], -1)[:, None]
+    weights = openness * (0.1 + is_walkable(level[:, None, None, :, 3] + steps).cumprod(2).mean((1, 2))) ** 2
     views: list[View] = []
     enough = -math.inf
-    while len(views) < ROOM_VIEWS and (gains := [len(each & unseen) for each in shown] - blurs).max() > enough:
+    while len(views) < ROOM_VIEWS:
+        gains = ([len(each & unseen) for each in shown] - blurs) * weights
+        if gains.max() <= enough:
+            break
         views.append(View.of(level[gains.argmax()], 0, half_view))
         unseen, enough = unseen - shown[gains.argmax()], max(enough, WORTH_A_VIEW * gains.max(), 0)
     return views

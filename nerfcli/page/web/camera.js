@@ -6,6 +6,7 @@ const WIDEST = 1.4; // the tangent of half the view along the longer side
 const [GLIDE_MS, FLIGHT_MS] = matchMedia("(prefers-reduced-motion)").matches ? [1e-9, 0] : [50, 900];
 const STEPS_IN_A_MARGIN = 3;
 const LOOKING = 1.5; // a walker's head turns this many times further than the hand drags the scene
+const STANDOFF = 0.7; // distances to near things, from which a walker sees a thing whole
 const SIDESTEPS = [0, 0.35, -0.35, 0.7, -0.7, 1.05, -1.05]; // radians, by which a walker follows a wall
 const GIVES = [1, -1, 2, -2, 3, -3]; // steps, by which an orbit rides over a surface
 
@@ -69,9 +70,12 @@ class Camera {
     const view = this.stop();
     const { eye, ray, reach } = this.#aim(place);
     if (this.walks) {
-      const way = 1.5 * Math.log(factor);
-      if (way > 0) return this.#shift(ray.map((value) => way * this.#scale() * value));
-      return this.stride(way * dot(ray, axesOf(view)[0]), way); // backing along the ray would climb to the ceiling
+      // One backs away level, and not into a corner, since what is behind is seen only on turning.
+      const back = [-ray[0], -ray[1], 0].map((value) => value / Math.hypot(ray[0], ray[1], 1e-9));
+      const room = Math.max(this.#space.hit(eye, back) - STANDOFF * this.#scale(), 0);
+      const way = this.#scale() * Math.log(factor);
+      const by = way > 0 ? ray.map((value) => way * value) : back.map((value) => Math.min(-way, room) * value);
+      return this.#move([...by, 0, 0, 0, 0], way > 0);
     }
     const { margin, farthest } = this.#bounds;
     const forward = axesOf(view)[2];
@@ -100,7 +104,7 @@ class Camera {
     const facing = (from, [x, y, z] = minus(eyeOf(from), thing)) => [Math.atan2(y, x), Math.atan2(z, Math.hypot(x, y))];
     if (this.walks) {
       const level = Math.hypot(...minus(thing, eye).slice(0, 2));
-      const trail = this.#walked(between(eye, thing, Math.max(0, 1 - (0.7 * this.#scale()) / level)));
+      const trail = this.#walked(between(eye, thing, Math.max(0, 1 - (STANDOFF * this.#scale()) / level)));
       const [walked, count] = [this.#goal, trail.length];
       this.#move(change(walked, [...walked.slice(0, AZIMUTH), ...facing(walked), view[HALF_VIEW]]));
       const turn = minus(this.#goal, walked);
@@ -139,7 +143,7 @@ class Camera {
     const track = this.#track;
     if (track) this.jumpTo(this.now);
     if (track?.refuge && !this.mayShow(this.now)) {
-      const gap = (view) => Math.hypot(...minus(eyeOf(view), eyeOf(this.now)));
+      const gap = (view) => apart(eyeOf(view), eyeOf(this.now));
       this.jumpTo(track.refuge.reduce((best, view) => (gap(view) < gap(best) ? view : best)));
     }
     return this.#goal;
@@ -196,7 +200,7 @@ class Camera {
   }
 
   #isInBox(point) {
-    return Math.hypot(...minus(point, this.#inBox(point))) < this.#bounds.margin;
+    return apart(point, this.#inBox(point)) < this.#bounds.margin;
   }
 
   #play(views, duration) {

@@ -3,12 +3,13 @@
 const plus = (a, b, times = 1) => a.map((value, i) => value + times * b[i]);
 const minus = (a, b) => plus(a, b, -1);
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+const apart = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1], a[2] - b[2]);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 const FINGER = 0.02; // radians: a ray hits what it passes this closely
 
 class Space {
-  #bounds; #points; #stands;
+  #bounds; #points;
 
   constructor(bounds) {
     this.#bounds = bounds;
@@ -19,30 +20,24 @@ class Space {
       const cells = [Math.floor(number / (columns * layers)), Math.floor(number / layers) % columns, number % layers];
       return plus(corner, cells).map((index) => index * cell);
     }));
-    this.#stands = Float32Array.from(bounds.stands?.flat() ?? []);
-  }
-
-  /** The distance to the nearest of `points`, and that point's own height. */
-  static #nearest(points, [x, y, z]) {
-    let [least, height] = [Infinity, z];
-    for (let i = 0; i < points.length; i += 3) {
-      const dx = points[i] - x, dy = points[i + 1] - y, dz = points[i + 2] - z;
-      const square = dx * dx + dy * dy + dz * dz;
-      if (square < least) [least, height] = [square, points[i + 2]];
-    }
-    return [Math.sqrt(least), height];
   }
 
   /** By how much an eye is too near a surface, and by how much it has strayed. Both are 0 where it may be. */
   faults(eye) {
-    const { margin, reach, ground } = this.#bounds;
-    const strayed = reach ? Space.#nearest(this.#stands, eye)[0] - reach : ground - eye[2];
-    return [margin - Space.#nearest(this.#points, eye)[0], strayed].map((fault) => Math.max(fault, 0));
+    const { margin, stands, ground } = this.#bounds;
+    const [points, [x, y, z]] = [this.#points, eye];
+    let least = Infinity;
+    for (let i = 0; i < points.length; i += 3) {
+      const dx = points[i] - x, dy = points[i + 1] - y, dz = points[i + 2] - z;
+      least = Math.min(least, dx * dx + dy * dy + dz * dz);
+    }
+    const strayed = stands ? Math.min(...stands.map((stand) => apart(eye, stand) - stand[3])) : ground - z;
+    return [margin - Math.sqrt(least), strayed].map((fault) => Math.max(fault, 0));
   }
 
   /** The height at which the camera was carried near a place. */
   eyeLevel(place) {
-    return Space.#nearest(this.#stands, place)[1];
+    return this.#bounds.stands.reduce((best, stand) => (apart(place, stand) < apart(place, best) ? stand : best))[2];
   }
 
   /** The distance to the first surface along a unit direction, or Infinity. */
