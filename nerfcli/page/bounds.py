@@ -46,6 +46,8 @@ def orbit_bounds(drawn: SplatPipeline, poses: np.ndarray, home: View, is_whole_s
         box = np.quantile(np.vstack([home.pivot, *seen]), [0.1, 0.9], axis=0)
         if drawn.config.scene.kind == "unbounded":
             box = box.clip(home.pivot - SUBJECT * half_side, home.pivot + SUBJECT * half_side)
+        if drawn.config.scene.kind == "aerial":  # from above, all sides look alike
+            limits["swing"] = math.pi
         points = _agreed(seen, eyes, margin)
         points = points[np.linalg.norm(points - points.clip(*box), axis=1) < farthest + margin]
     else:
@@ -62,7 +64,7 @@ def orbit_bounds(drawn: SplatPipeline, poses: np.ndarray, home: View, is_whole_s
 def walk_bounds(
     drawn: SplatPipeline, poses: np.ndarray, route: np.ndarray, wanted: np.ndarray, half_view: float, near: float
 ) -> dict[str, Any]:
-    """The eye stays within reach of its stands, which are places on and beside `route` [N, 3], and those that are `wanted`.
+    """The eye stays within reach of its stands: places on and beside `route` [N, 3], and those that are `wanted`.
 
     A place is a stand if about as much of the view round it was photographed as is usual on the route, which rules
     out the far side of a wall and a dead end that the camera never faced. The route between stands is kept too.
@@ -157,10 +159,9 @@ def _angles(azimuths: np.ndarray, elevations: np.ndarray) -> dict[str, float]:
     gaps = np.diff(ordered, append=ordered[0] + math.tau)
     swing = math.pi - gaps.max() / 2
     slack = np.clip(swing / 2, LEAST_SLACK, MOST_SLACK)
-    is_free = gaps.max() <= WIDEST_GAP or elevations.min() > math.radians(60)  # from above, all sides look alike
     return {
         "middle": ordered[gaps.argmax()] + gaps.max() / 2 + math.pi,
-        "swing": math.pi if is_free else swing + slack,
+        "swing": math.pi if gaps.max() <= WIDEST_GAP else swing + slack,
         "lowest": max(elevations.min() - LEAST_SLACK, min(elevations.min(), 0)),
         "highest": min(elevations.max() + slack, math.pi / 2),
     }

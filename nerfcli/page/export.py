@@ -21,7 +21,15 @@ from nerfcli.files import replacing
 from nerfcli.geometry.similarity import GL_AXES
 from nerfcli.page.bounds import is_walkable, orbit_bounds, packed_bounds, walk_bounds
 from nerfcli.page.packing import packed_scene
-from nerfcli.page.views import TOUR_RATE, View, best_aimed, view_of_object, view_of_scene, views_of_path, views_of_room
+from nerfcli.page.views import (
+    TOUR_RATE,
+    View,
+    opening_pose,
+    view_of_object,
+    view_of_scene,
+    views_of_path,
+    views_of_room,
+)
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.pipeline import SplatPipeline
@@ -60,8 +68,9 @@ def plan_visit(drawn: SplatPipeline, upright: Splats, staging: Staging) -> Visit
     (width, height), fov = usual_picture(drawn)
     half_view = math.tan(math.radians(fov) / 2)
     poses, near = to_upright.pose(training_poses(drawn)), near_distance(drawn)
-    fronts = best_aimed(poses) if kind == "unbounded" else poses
-    first = usual_pose(fronts if staging.front is None else to_upright.pose(frame_poses(drawn)[[staging.front]]))
+    first = opening_pose(poses, kind)
+    if staging.front is not None:
+        first = usual_pose(to_upright.pose(frame_poses(drawn)[[staging.front]]))
     alone = view_of_object(upright, first, half_view, drawn.frame.contracted)
     walks = not alone and (kind == "room" or (kind == "forward" and np.ptp(poses[:, :, 3], axis=0).max() > 2 * near))
     # A wide window would cut the top and the foot off what fills an upright photograph.

@@ -14,9 +14,9 @@ from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.pipeline import SplatPipeline
-from nerfcli.videos.paths.choosing import WIDEST_VIEW
+from nerfcli.videos.paths.choosing import LONGEST_WALK, WIDEST_VIEW
 from nerfcli.videos.paths.files import SECONDS_BETWEEN_KEYFRAMES
-from nerfcli.videos.paths.generated import facing, focus, headings, level_pitch, unit
+from nerfcli.videos.paths.generated import facing, focus, headings, level_pitch, looking, unit, usual_pose
 from nerfcli.videos.paths.path import CameraPath, pinholes
 
 STRAYS = 0.005  # the share of splats that may lie outside the picture of an object
@@ -68,12 +68,13 @@ def surface_points(drawn: SplatPipeline, pose: np.ndarray, half_view: float, sid
     return (pose[:, 3] + depths[..., None] * directions)[depths > 0]
 
 
-def best_aimed(poses: np.ndarray) -> np.ndarray:
-    """Of the nearer half, those that look most nearly at their subject, which then stays in the middle of an orbit."""
-    offsets = focus(poses) - poses[:, :, 3]
-    distances = np.linalg.norm(offsets, axis=1)
-    aim = np.where(distances <= np.median(distances), (unit(offsets) * poses[:, :, 2]).sum(1), -1)
-    return poses[aim >= np.quantile(aim, 0.85)]
+def opening_pose(poses: np.ndarray, kind: str | None) -> np.ndarray:
+    """A typical one. Round a subject it is one of the nearer half, and is turned to keep that in the middle."""
+    eyes = poses[:, :, 3]
+    distances = np.linalg.norm(focus(poses) - eyes, axis=1)
+    if kind == "unbounded":
+        return usual_pose(looking(eyes, focus(poses) - eyes)[distances <= np.median(distances)])
+    return usual_pose(poses[[distances.argmin()]] if kind == "aerial" else poses)
 
 
 def view_of_scene(poses: np.ndarray, pose: np.ndarray, half_view: float) -> View:
@@ -131,8 +132,8 @@ def views_of_path(path: CameraPath, to_upright: Similarity, home: View) -> tuple
     keyframes, size = path.keyframes, path.keyframes.size(0)
     count = len(keyframes)
     stops = spread(list(range(count)), count if count <= MAX_KEYFRAMES else VIEWS_OF_A_LONG_PATH)
-    # A pose file has a frame for each camera, and no pace of its own.
-    seconds = path.frames / path.fps if path.frames > len(stops) else SECONDS_BETWEEN_KEYFRAMES * (count - 1)
+    is_pose_file = (path.frames, path.spline) == (count, "catmull-rom")  # which has no pace of its own
+    seconds = min(SECONDS_BETWEEN_KEYFRAMES * (count - 1), LONGEST_WALK) if is_pose_file else path.frames / path.fps
     motion = path.cameras(min(2 + round(TOUR_RATE * seconds), MAX_TOUR_VIEWS), size)
     found = []
     for cameras in (keyframes[stops], motion):

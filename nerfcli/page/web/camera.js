@@ -88,10 +88,10 @@ class Camera {
 
   /** Walks to stand on the floor that is shown at a place, and says whether that is floor. */
   walkTo(place) {
-    const { height } = this.#bounds;
+    if (!this.walks) return false;
     const { eye, ray, reach } = this.#aim(place);
-    const toFloor = (this.#space.eyeLevel(eye) - height - eye[2]) / ray[2];
-    if (!this.walks || ray[2] > -0.05 || reach < 0.7 * toFloor) return false;
+    const toFloor = (this.#space.eyeLevel(eye) - this.#bounds.height - eye[2]) / ray[2];
+    if (ray[2] > -0.05 || reach < 0.7 * toFloor) return false;
     this.#play(this.#walked(plus(eye, ray, toFloor)), FLIGHT_MS);
     return true;
   }
