@@ -7,6 +7,7 @@ All the rows take about two and a half hours. Exits with 1 if a row fails, or a 
 
 import argparse
 import gzip
+import itertools
 import json
 import math
 import os
@@ -393,11 +394,55 @@ def large_capture(bench: Bench) -> Figures:
     yield Figure("The same for ten times the frames", many)
 
 
+def miss_between_the_ends(capture: str) -> list[float]:
+    """The median epipolar error of COLMAP's own matches between a walk's first and last three pictures."""
+    import pycolmap
+
+    images = sorted(pycolmap.Reconstruction(f"{capture}/sparse/0").images.values(), key=lambda image: image.name)
+    names, path, errors = [image.name for image in images[:3] + images[-3:]], f"{capture}.db", []
+    pycolmap.extract_features(path, f"{capture}/images", names)
+    pycolmap.match_exhaustive(path)
+    with pycolmap.Database.open(path) as database:
+        for pair in itertools.product(images[:3], images[-3:]):
+            keys = [database.read_image_with_name(image.name).image_id for image in pair]
+            if len(matches := database.read_two_view_geometry(*keys).inlier_matches) >= 20:
+                first, second = (
+                    np.insert(image.camera.cam_from_img(database.read_keypoints(key)[found, :2]), 2, 1, axis=1)
+                    for image, key, found in zip(pair, keys, matches.T, strict=True)
+                )
+                move = pair[1].cam_from_world() * pair[0].cam_from_world().inverse()
+                lines = first @ pycolmap.essential_matrix_from_pose(move).T
+                errors += list(abs((lines * second).sum(1)) / np.hypot(*lines.T[:2]) * pair[1].camera.focal_length)
+    return [float(np.median(errors))]
+
+
+def posing(name: str, bench: Bench) -> Figures:
+    out, run = (Path(tempfile.mkdtemp(prefix=f"{name}-", dir=bench.folder)) for _ in range(2))
+    yield Figure("Seconds", timed(partial(bench.run, "-m nerfcli poses", bench.capture(name) / "images", "--out", out)))
+    if name == "stitch":
+        yield Figure("Pixels between the walk's ends", bench.inside(miss_between_the_ends, out)[0])
+    bench.nerfcli("train", out, "--out", run, f"--max-seconds {bench.budget(60)}", OPTIONS[name])
+    yield Figure("PSNR after a minute", bench.nerfcli("eval", run)["psnr"])
+
+
+def video_to_page(bench: Bench) -> Figures:
+    """Version 0.1.0 needs two commands."""
+    bench = replace(bench, folder=Path(tempfile.mkdtemp(dir=bench.folder)))
+    video, began = bench.shared / "data/can.mp4", time.perf_counter()
+    try:
+        report = bench.nerfcli("export page", video, "--out can.html")
+    except ChildProcessError:
+        began = time.perf_counter()
+        report = bench.nerfcli("export page", bench.nerfcli("train", video)["run"], "--out can.html")
+    yield Figure("Seconds", time.perf_counter() - began)
+    yield Figure("PSNR", report["psnr"])
+
+
 FIELDS = {"wire": 60, "fox": 120, "can-reposed": 120, "bonsai": 300, "fern": 300}
 FITS = [("lego", 15, 30), ("lego", 30, 270), ("clean", 30, 30), ("bonsai", 60, 240)]
 FITS += [(name, 60, 60) for name in CASUAL if name != "clean"]
 OTHERS = model, instructions, busy, sampler, start, splat_files, spheres, can, fine_mesh
-OTHERS += splat_memory, resuming, long_run, large_capture
+OTHERS += splat_memory, resuming, long_run, large_capture, video_to_page
 ROWS: dict[str, Callable[[Bench], Figures]] = {
     **{
         f"{name}-{seconds}": partial(row, seconds)
@@ -407,6 +452,7 @@ ROWS: dict[str, Callable[[Bench], Figures]] = {
     **{f"{name}-{seconds}": partial(field, name, seconds) for name, seconds in FIELDS.items()},
     **{f"casual-{name}": partial(casual, name) for name in CASUAL},
     **{f"splats-{name}-{fitting}": partial(splats, name, training, fitting) for name, training, fitting in FITS},
+    **{f"poses-{name}": partial(posing, name) for name in ("carton", "stitch")},
     **{row.__name__.replace("_", "-"): row for row in OTHERS},
 }
 

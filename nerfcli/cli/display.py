@@ -78,13 +78,14 @@ class _Stages:
     def begin_next(self) -> None:
         self._number += 1
         self._stage_began, self._lines = time.monotonic(), _PlainLines(lambda progress: self._text)
-        self._draw(None, self._names[self._number - 1])
+        self._draw(self._likely_left(), self._names[self._number - 1])
         log.info("%s", self._text)
 
     def show(self, progress: Any, text: str) -> None:
         """Of a stage that knows how far it has come."""
         telling = progress.fraction >= _FRACTION_FOR_AN_ESTIMATE
-        self._draw(progress.seconds * max(1 / progress.fraction - 1, 0) if telling else None, text)
+        whole = progress.seconds / progress.fraction if telling else self._seconds[self._number - 1]
+        self._draw(max(whole - progress.seconds, 0), text)
         if not self._bar:
             self._lines.show(progress)
 
@@ -99,8 +100,8 @@ class _Stages:
     def _likely_left(self) -> float:
         return max(self._seconds[self._number - 1] - (time.monotonic() - self._stage_began), 0)
 
-    def _draw(self, left: float | None, text: str) -> None:
-        left = (self._likely_left() if left is None else left) + sum(self._seconds[self._number :])
+    def _draw(self, left: float, text: str) -> None:
+        left += sum(self._seconds[self._number :])
         spent = time.monotonic() - self._began
         self._text = f"Stage {self._number} of {len(self._names)}, about {duration(left)} left: {text}"
         if self._bar:
