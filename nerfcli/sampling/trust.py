@@ -16,7 +16,6 @@ MIN_ERROR_RATIO, ERROR_IN_DEVIATIONS = 2.4, 4.5  # a frame is doubted past both;
 MIN_ERROR = 5e-5
 MIN_TRUST = 0.03  # what only one photograph shows is still learned
 MIN_FRAMES = 5  # fewer have no majority
-SHARED_DOUBT, FRAMES = True, True
 
 
 def tile_at(slot: Tensor | int, uv: Tensor, side: int) -> Tensor:
@@ -68,10 +67,8 @@ class Trust:
         some = bias.flatten()[:: 7 + SIDE * (len(bias) // 256)]  # a few thousand, from all parts of the pictures
         alone = _falling(bias / (BIAS_IN_MEDIANS * _typical(some)).clamp_(min=MIN_BIAS)).view(-1, SIDE, SIDE)
         # A passer-by reaches into the patches around those that it fills, so they share the doubt.
-        around = avg_pool2d(alone, 3, 1, 1, count_include_pad=False) if SHARED_DOUBT else 1
+        around = avg_pool2d(alone, 3, 1, 1, count_include_pad=False)
         self.patches = (alone * around).flatten(1).clamp_(min=MIN_TRUST)
-        if not FRAMES:
-            return
         ratio = self.error.clamp(min=MIN_ERROR) / _typical(self.error).clamp(min=MIN_ERROR)
         limit = (ERROR_IN_DEVIATIONS * _typical(ratio.log().abs())).exp().clamp(min=MIN_ERROR_RATIO)
         self.frames = _falling(ratio / limit)

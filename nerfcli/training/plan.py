@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from nerfcli.config import NETWORK_LEARNING_RATE, STOP_TRANSMITTANCE, Config, Section
 from nerfcli.data.capture import Capture
@@ -17,31 +17,10 @@ from nerfcli.scene.surface import room_around
 
 # Sound captures measure up to 0.05 and 0.6: lighting that depends on the view, and corners that are found imprecisely.
 MAX_EXPOSURE_ERROR, MAX_POSE_ERROR = 0.07, 1.0
-
-
-class Pressure(NamedTuple):
-    """What a kind of scene needs against fog."""
-
-    distortion_weight: float = 0.008
-    surface_weight: float = 0.006
-    clearance_weight: float = 0.01
-    flatness_weight: float = 0.08
-    robust: bool = True
-
-
-WITH_SILHOUETTES = Pressure(0.0, 0.0, 0.0, 0.0, robust=False)  # which make it all needless
-
-
-class Habits(NamedTuple):
-    """What suits a kind of scene. The sizes are for a minute on two cores."""
-
-    shaded_samples: int = 10
-    damped_reach: float = 1.5  # gradients fade within so many times a typical camera's distance to its nearest surface
-    pressure: Pressure = Pressure()
-
-
-# A walk sees each thing briefly and from close by. Faint beginnings of thin parts need more samples, and less pressure.
-IN_A_ROOM = Habits(24, 0.45, Pressure(distortion_weight=0.001, flatness_weight=0.04))
+# Against fog. Silhouettes make it all needless.
+PRESSURE = {"distortion_weight": 0.008, "surface_weight": 0.006, "clearance_weight": 0.01, "flatness_weight": 0.08}
+# Gradients fade within so many times a typical camera's distance to its nearest surface.
+DAMPED_REACH, DAMPED_REACH_IN_A_ROOM = 1.5, 0.45
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
 MAX_NETWORK_RATE = 0.015
 TABLE_DECAY, ENOUGH_VIEWS, MAX_TABLE_DECAY = 3.5, 64, 14.0
@@ -52,10 +31,6 @@ AnySection = TypeVar("AnySection", bound=Section)
 
 def _filled(section: AnySection, **choices: Any) -> AnySection:
     return replace(section, **{key: value for key, value in choices.items() if getattr(section, key) is None})
-
-
-def _habits(config: Config) -> Habits:
-    return IN_A_ROOM if config.scene.kind == "room" else Habits()
 
 
 def _is_standard(field: OwnField) -> bool:
@@ -91,7 +66,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
     def scaled(at_a_minute: float, growth: float, least: int, most: int, multiple: int) -> int:
         return min(most, max(least, round(at_a_minute * growth**size / multiple) * multiple))
 
-    habits, network_rate, one_sided = _habits(config), NETWORK_LEARNING_RATE, config.scene.kind in SEEN_FROM_ONE_SIDE
+    network_rate, one_sided = NETWORK_LEARNING_RATE, config.scene.kind in SEEN_FROM_ONE_SIDE
     if _is_standard(field) and not one_sided:  # a short run ends before the networks have settled
         network_rate = round(min(MAX_NETWORK_RATE, max(network_rate, 0.0125 * 0.75**size)), 4)
     # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table. Views that all
@@ -116,7 +91,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
             steps=steps if is_object else round(steps * step_factor),
             occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.7, 64, 512, 64),
             stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
-            shaded_samples=32 if is_object else scaled(habits.shaded_samples, 1.4, 8, 32, 1),
+            shaded_samples=32 if is_object else scaled(10, 1.4, 8, 32, 1),
             sky_resolution=None if config.render.background is None else 0,
             background=1.0 if dataset.transparent else 0.5,
         ),
@@ -125,7 +100,8 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
             batch_samples=scaled(3 << 14 if is_object else 3 << 13, 2, tuning.min_batch, tuning.max_batch, 1024),
             network_learning_rate=network_rate,
             matched_views=24 if dataset.has_silhouettes else scaled(96, 2, 48, 512, 8),
-            **(WITH_SILHOUETTES if dataset.has_silhouettes else habits.pressure)._asdict(),
+            robust=not dataset.has_silhouettes,
+            **(dict.fromkeys(PRESSURE, 0.0) if dataset.has_silhouettes else PRESSURE),
         ),
     )
 
@@ -138,8 +114,9 @@ def with_evidence(config: Config, capture: Capture, dataset: Dataset, matches: M
     frame, damping = SceneFrame(config.scene), 0.0 if dataset.has_silhouettes else 1.0
     if (room := room_around(capture, matches, frame)) is not None:
         # Cameras on a walk pass close to real surfaces, which must not learn slowly.
+        reach = DAMPED_REACH_IN_A_ROOM if config.scene.kind == "room" else DAMPED_REACH
         distance = frame.points_to_field(capture.cameras.poses[capture.indices("train"), :, 3]).norm(dim=1).median()
-        damping = min(damping, round(_habits(config).damped_reach * float(room.median() / distance.clamp(min=1e-9)), 2))
+        damping = min(damping, round(reach * float(room.median() / distance.clamp(min=1e-9)), 2))
     train = _filled(config.train, appearance=unsteady, refine_poses=misposed, near_damping=damping)
     render = config.render
     if render.sky_resolution is None:
