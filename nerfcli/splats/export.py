@@ -18,6 +18,7 @@ from nerfcli.pipeline import Pipeline
 from nerfcli.signals import held_signals
 from nerfcli.splats.fitting.growth import Keeps
 from nerfcli.splats.fitting.loop import Fit
+from nerfcli.splats.fitting.matting import cut_out
 from nerfcli.splats.fitting.plan import plan_fit
 from nerfcli.splats.fitting.seeding import seed
 from nerfcli.splats.fitting.views import photograph_views, rendered_views, views_between, with_trust
@@ -29,6 +30,7 @@ from nerfcli.subject.placement import Placed
 
 SECONDS_BETWEEN_REPORTS = 0.25
 MAX_SCORED_VIEWS = 50
+SUBJECT_SHARE = 0.25  # of a subject's pixels count toward its splats, since every view shows the same surface
 Z_UP_TO_Y_DOWN = Similarity((90, 0, 0))  # viewers of splats take -y for up
 
 
@@ -58,15 +60,20 @@ def fit_splats(
     plan, keeps = plan_fit(pipeline, settings), region(pipeline, settings)
     capture = _capture(pipeline, settings.data)
     views = photograph_views(pipeline, capture) if capture else rendered_views(pipeline, plan.rendered_rays)
+    subject = keeps.subject if keeps and pipeline.frame.contracted else None
     log.info(f"Fitting {plan}")
 
     with held_signals() as stop:
         started, random = time.perf_counter(), np.random.default_rng(pipeline.config.seed)
         views = with_trust(pipeline, views, plan.trust_rays) if capture else views
-        seeds = seed(pipeline, views, plan.seeds, random)
-        _kept(seeds, keeps)
-        between = views_between(pipeline, plan.views_between, random)
-        fit = Fit(pipeline, seeds, views, between, plan, keeps, random)
+        if subject:
+            views = cut_out(pipeline, subject, views, plan.outline_rays)
+            pixels = sum(np.count_nonzero(view.rgba[..., 3]) for view in views)
+            plan = plan if settings.count else plan.within(SUBJECT_SHARE * pixels)
+        seeds = seed(pipeline, views, plan.count, random)
+        kept = _kept(seeds, keeps)
+        between = [] if subject else views_between(pipeline, plan.views_between, random)
+        fit = Fit(pipeline, kept if subject else seeds, views, between, plan, keeps, random)
         # The schedules begin after the seeding, which may have taken much of a short budget.
         seconds = reported = time.perf_counter() - started
         first = min(plan.fraction(0, seconds), 0.999)

@@ -115,8 +115,7 @@ class SplatPipeline(Pipeline):
         x, y, width, height = window
         finer = Crop(x * across, y * down, width * across, height * down)
         fine = self._draw(table, view, (size[0] * across, size[1] * down), finer, frame)
-        # A colour may be brighter than white, which no pixel of a photograph passes on to its neighbours.
-        layers = torch.dstack([fine.color.clamp_(max=1), fine.opacity]).permute(2, 0, 1)
+        layers = torch.dstack([fine.color, fine.opacity]).permute(2, 0, 1)
         mean = torch.nn.functional.avg_pool2d(layers[None], (down, across))[0].permute(1, 2, 0)
         return Picture(mean[..., :3], mean[..., 3], fine.depth[down // 2 :: down, across // 2 :: across].clone())
 
@@ -134,7 +133,9 @@ class SplatPipeline(Pipeline):
         return draw(window) if window.width * window.height <= MAX_RESAMPLED else image.tiled(draw, window, 1)
 
     def _through(self, table: Tensor, camera: Pinhole, window: Crop) -> Picture:
-        return self._kernels.draw(table, replace(camera, near=near_plane(self)), window, self._behind)
+        picture = self._kernels.draw(table, replace(camera, near=near_plane(self)), window, self._behind)
+        picture.color.clamp_(max=1)  # a splat may be brighter than white, but a pixel may not
+        return picture
 
     def _through_faces(self, table: Tensor, faces: list[Face], directions: Tensor) -> Picture:
         axes = torch.stack([directions.new_tensor(face.camera.pose[:, 2]) for face in faces], 1)

@@ -20,7 +20,7 @@ from nerfcli.splats.export import fit_splats
 from nerfcli.splats.fitting.growth import regrown
 from nerfcli.splats.fitting.plan import plan_fit
 from nerfcli.splats.fitting.seeding import seed
-from nerfcli.splats.fitting.views import photograph_views, rendered_views, with_trust
+from nerfcli.splats.fitting.views import photograph_views, rendered_views, unexposed, whole_weight, with_trust
 from nerfcli.splats.gaussians import CONSTANT_HARMONIC, Splats
 from nerfcli.splats.kernels.structures import (
     COVERAGE,
@@ -34,7 +34,7 @@ from nerfcli.splats.kernels.structures import (
 from nerfcli.splats.lenses import Face
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.splats.settings import SplatSettings
-from tests.solids import RADIUS, ball, can_on_a_floor, pipeline_of
+from tests.solids import RADIUS, ball, cameras_around, can, can_on_a_floor, pipeline_of
 from tests.splats.clouds import cloud
 
 LENSES = {
@@ -92,7 +92,7 @@ def test_fine_splats_cover_as_much_of_the_scene_at_any_size_and_distance(globe):
     for size in (width // 4, 3 * width):
         assert drawn.render(0, size, antialias=False).opacity.mean() == pytest.approx(whole.opacity.mean(), rel=0.25)
     assert 9 * drawn.render(further).opacity.mean() == pytest.approx(whole.opacity.mean(), rel=0.25)
-    averaged = torch.nn.functional.avg_pool2d(whole.color.clamp(max=1).permute(2, 0, 1), 4).permute(1, 2, 0)
+    averaged = torch.nn.functional.avg_pool2d(whole.color.permute(2, 0, 1), 4).permute(1, 2, 0)
     assert averaged.std() > 0.002 and torch.allclose(drawn.render(0, width // 4).color, averaged, atol=1e-4)
 
 
@@ -143,6 +143,14 @@ def test_photographs_are_fitted_at_the_scenes_exposure(demo_capture):
     assert plain.rgba[unburnt].max() > 100 and np.abs(view.rgba - expected)[unburnt].max() <= 1
 
 
+def test_highlights_that_only_a_dark_frame_shows_keep_their_detail():
+    pipeline = pipeline_of(ball, "unbounded")
+    pipeline.log_gain[:8] = math.log(0.6)
+    ramp = np.arange(0, 250, 10, np.uint8)[None, :, None].repeat(4, 2)
+    found = unexposed(pipeline, 0, ramp.copy(), whole_weight(ramp.shape))[0][0, :, 0].astype(int)
+    assert np.abs(found - ramp[0, :, 0] / 0.6)[:13].max() <= 1 and (np.diff(found) > 0).all() and found[-1] > 250
+
+
 def test_a_shaded_backdrop_is_made_plain_and_the_object_keeps_its_colours(demo_capture, tmp_path):
     folder, shading = shutil.copytree(demo_capture, tmp_path / "shaded"), np.linspace(200, 250, 64)[:, None, None]
     for path in folder.glob("train/*.png"):
@@ -182,7 +190,7 @@ def test_seeds_lie_flat_on_the_surface_and_draw_its_normals(globe):
     assert both.sum() > 200 and (field.normals * splats.normals).sum(-1)[both].median() > 0.95
 
 
-def test_growth_drops_the_faint_and_the_unseen_and_halves_the_worst():
+def test_growth_drops_the_faint_and_the_unseen_and_halves_the_worst(monkeypatch):
     means, log_scales = (
         torch.arange(5.0)[:, None] * torch.tensor([0.1, 0, 0]),
         torch.tensor([[-6.0, -4, -6]]).repeat(5, 1),
@@ -192,13 +200,26 @@ def test_growth_drops_the_faint_and_the_unseen_and_halves_the_worst():
     state[:, PIXEL], state[:, COVERAGE], state[:, ERROR_SUM] = (
         1e-3,
         torch.tensor([1, 0, 1, 1, 1]),
-        torch.tensor([9, 9, 1, 5, 2]),
+        torch.tensor([9, 0, 1, 5, 2]),
     )
-    grown = in_rows(regrown(as_rows(splats), state, 4, None, all_seen=True)[0])
+    grown = in_rows(regrown(as_rows(splats), state, 4, None)[0])
     assert sorted(grown.means[:, 0].tolist()) == pytest.approx([0.2, 0.3, 0.3, 0.4])
     halves = grown[grown.means[:, 1] != 0]
     assert len(halves) == 2 and halves.means[:, 1].sum() == 0
     assert (halves.means[0, 1] ** 2 + halves.log_scales[0, 1].exp() ** 2).sqrt().log() == pytest.approx(-4, abs=0.1)
+    monkeypatch.setattr("nerfcli.splats.fitting.growth.RELOCATED", 0.25)
+    relocated = in_rows(regrown(as_rows(splats), state, 4, None)[0])
+    assert sorted(relocated.means[:, 0].tolist()) == pytest.approx([0.3, 0.3, 0.4])
+
+
+def test_a_subject_gets_all_the_splats_and_keeps_its_outline():
+    above = cameras_around(16, 3, (0.1, 0.7))
+    pipeline = pipeline_of(can_on_a_floor, "unbounded", above)
+    pipeline.catalog = replace(pipeline.catalog, source="gone")
+    splats = fit_splats(pipeline, SplatSettings(max_steps=200, count=600, subject=True)).splats
+    drawn, alone = SplatPipeline(pipeline, splats), pipeline_of(can, "unbounded", above)
+    found, truth = (torch.stack([one.render(frame).opacity for frame in range(4)]) > 0.5 for one in (drawn, alone))
+    assert len(splats) > 500 and (found & truth).sum() > 0.85 * (found | truth).sum()
 
 
 def test_a_photographed_scene_gets_a_sky_of_splats():

@@ -15,11 +15,14 @@ from nerfcli.splats.kernels.structures import View
 from nerfcli.splats.pipeline import backdrop
 
 CANDIDATES = 8  # for each seed
-PLAIN = 8.0  # what a pixel with no detail counts for, in steps of a byte
+PLAIN, MAX_DETAIL = (
+    8.0,
+    64.0,
+)  # what a pixel counts for without detail, and the most that detail adds, in steps of a byte
 HORIZON, DOME = 40.0, 100.0  # the distances of the furthest seeds and of the dome behind them, in the field's units
 DOME_SPLATS, DOME_SIZE = 600, 2.6  # the size is an angle, divided by the root of the count
 NEIGHBOURS = 8
-SIZE, FLATNESS = 0.7, 0.25
+OBJECT_SIZE, SCENE_SIZE, FLATNESS = 0.5, 0.7, 0.25  # a scene's plain walls need splats that overlap more
 MIN_PIXELS, MAX_ANGLE = 0.3, 8.0  # the angle is divided by the root of the count
 
 
@@ -49,7 +52,8 @@ def _on_surfaces(pipeline: Pipeline, views: list[View], count: int, random: np.r
     distances = distances[hit]
     means = origins + distances[:, None] * torch.cat(directions)[hit]
     spacing, normals = _neighbourhoods(means)
-    size = (SIZE * spacing).minimum(MAX_ANGLE / math.sqrt(count) * distances).maximum(MIN_PIXELS * distances / focal)
+    size = (SCENE_SIZE if pipeline.frame.contracted else OBJECT_SIZE) * spacing
+    size = size.minimum(MAX_ANGLE / math.sqrt(count) * distances).maximum(MIN_PIXELS * distances / focal)
     return _discs(means, normals, size, 0.0, rgba[:, :3] / rgba[:, 3:].clamp(min=1))
 
 
@@ -88,7 +92,7 @@ def _draw_pixels(views: list[View], count: int, random: np.random.Generator) -> 
         here, left, above = (words[place][:, None].view(np.uint8).astype(np.float32) for place in places)
         detail = (np.abs(here - left) + np.abs(here - above)) @ np.array([1, 1, 1, 0], np.float32) / 3
         candidates.append((x, y))
-        worth.append((PLAIN + detail.clip(max=8 * PLAIN)) * here[:, 3] * view.weight[y, x])
+        worth.append((PLAIN + detail.clip(max=MAX_DETAIL)) * here[:, 3] * view.weight[y, x])
     # The candidates with the least of these keys are a weighted sample (Efraimidis and Spirakis 2006).
     keys = random.exponential(size=(len(views), each)) / np.maximum(worth, 1e-30)
     chosen = keys <= min(np.partition(keys.ravel(), count - 1)[count - 1], 1e20)

@@ -32,6 +32,7 @@ MIN_RENDERS, MAX_RENDERS = 40, 200
 RAYS_BETWEEN, NEIGHBOURS = 3000, 3
 ASIDE = 0.15  # how far a view strays from the line between two cameras, as a share of its length
 BURNT, BURNT_WEIGHT = 253, 32
+SHOULDER = 0.8  # of white: brighter values are compressed, to make room for those that only dark frames show
 BACKDROP_SAMPLES, GLANCE = 128, 100  # along a side: of a backdrop's colours, and of the pictures that it is found in
 SURELY_OBJECT = 25  # steps of a byte from the backdrop
 MIN_RAYS_IN_A_VIEW, MAX_RAYS_IN_A_VIEW = 500, 2000
@@ -162,13 +163,22 @@ def views_between(pipeline: Pipeline, count: int, random: np.random.Generator) -
 
 def unexposed(pipeline: Pipeline, frame: int, rgba: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A burnt-out value stays white, but where another frame may know better, it counts for little."""
-    levels = to_bytes(pipeline.unexposed(torch.linspace(0, 1, 256)[:, None].expand(-1, 3), frame)).numpy()
-    for channel, table in enumerate(levels.T):
-        if table[BURNT] < BURNT - 5:
-            weight = np.where(rgba[..., channel] >= BURNT, np.minimum(weight, BURNT_WEIGHT), weight)
-        table[BURNT:] = np.maximum(table[BURNT:], np.arange(BURNT, 256))
-        rgba[..., channel] = table[rgba[..., channel]]
+    stored = torch.from_numpy(rgba[..., :3])
+    color = pipeline.unexposed(stored / 255, frame)
+    if pipeline.frame.contracted:  # an object's backdrop would no longer match the one that it is drawn on
+        color = _rolled_off(color, math.exp(-pipeline.log_gain[pipeline.catalog.indices("train")].quantile(0.1)))
+    found, burnt = to_bytes(color), stored >= BURNT
+    if (doubtful := (burnt & (found < BURNT - 5)).any(-1).numpy()).any():
+        weight = np.where(doubtful, np.minimum(weight, BURNT_WEIGHT), weight)
+    rgba[..., :3] = found.maximum(stored * burnt).numpy()
     return rgba, weight
+
+
+def _rolled_off(color: Tensor, brightest: float) -> Tensor:
+    """Through a shoulder like film's, on which `brightest` becomes white (after Reinhard et al. 2002). Hues stay."""
+    excess = (color.amax(-1, keepdim=True) - SHOULDER).relu()
+    bend = 1 / (1 - SHOULDER) - 1 / (max(brightest, 1) - SHOULDER)
+    return color * ((SHOULDER + excess / (1 + bend * excess)) / (SHOULDER + excess))
 
 
 def backdrops(pipeline: Pipeline, capture: Capture, places: list[int]) -> dict[int, torch.Tensor]:
