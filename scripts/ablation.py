@@ -30,7 +30,7 @@ MECHANISMS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "near-damping": ({"train.near_damping": 0}, FOG),
     "few-witnesses": ({f"{SUPPORT}._drop_doubtful": None}, FOG),
     "next-to-cameras": ({f"{SUPPORT}._clear_near": None}, FOG),
-    "more-decay": ({"train.table_decay": 3.5}, ("few-views",)),
+    "more-decay": ({"train.table_decay": 3.5}, ("few-views", "sky")),
     "sky": ({f"{OBJECTIVE}.SKY_WEIGHT": 0.0}, ("sky", "backdrop")),
     "silhouette": ({f"{OBJECTIVE}.SILHOUETTE_WEIGHT": 0.0}, ("thin-parts", "object", "backdrop")),
     "error-sampling": ({"train.error_sampling": False}, ("object", "room")),
