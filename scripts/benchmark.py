@@ -308,6 +308,18 @@ def can(bench: Bench) -> Figures:
     yield Figure("Height, mm", report["bounds"][5] - report["bounds"][2], 164, 172)
 
 
+def mesh(name: str, bench: Bench) -> Figures:
+    """A textured GLB of the subject, by the judge of shapes where the true one is known, and else of pictures."""
+    data, run, began = bench.capture(name), bench.trained(name, 60), time.monotonic()
+    with bench.started("-m nerfcli export mesh", run, f"--subject --out {name}.glb --device cpu --json") as process:
+        yield Figure("Peak memory, GiB", max(resident(process)), most=2)
+        yield Figure("Seconds", time.monotonic() - began)
+        yield Figure("Pieces", json.loads(process.communicate()[0])["pieces"])
+    yield Figure("MB", (bench.folder / f"{name}.glb").stat().st_size / 1e6, most=10)
+    judge = "true_shape.py" if (data / "shape.npz").exists() else "as_photographed.py"
+    yield from (Figure(*it) for it in bench.run(bench.shared / "captures" / judge, data, f"{name}.glb").items())
+
+
 def resident(process: psutil.Popen) -> list[float]:
     """Its memory in GiB, four times a second until it ends."""
     sizes = []
@@ -453,6 +465,7 @@ ROWS: dict[str, Callable[[Bench], Figures]] = {
     **{f"casual-{name}": partial(casual, name) for name in CASUAL},
     **{f"splats-{name}-{fitting}": partial(splats, name, training, fitting) for name, training, fitting in FITS},
     **{f"poses-{name}": partial(posing, name) for name in ("carton", "stitch")},
+    **{f"mesh-{name}": partial(mesh, name) for name in ("bottle", "bracket", "figurine", "carton", "stitch")},
     **{row.__name__.replace("_", "-"): row for row in OTHERS},
 }
 

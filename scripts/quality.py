@@ -90,6 +90,11 @@ def true_shape(trial: Trial) -> Figures:
     return {name: found[name] for name in ("accuracy", "completeness", "degrees")}
 
 
+def textured(trial: Trial) -> Figures:
+    report = trial.export("mesh", "mesh.glb", "--subject", "--resolution", 96, "--texture", 512)
+    return {"mesh_psnr": report["psnr"], "pieces": report["pieces"]}
+
+
 class Row(NamedTuple):
     capture: str  # in SHARED/data, or one that a script of SHARED/captures writes
     downscale: float
@@ -99,7 +104,7 @@ class Row(NamedTuple):
 
 ROWS = {
     "known-shape": Row("bottle", 2, (true_shape,)),
-    "phone": Row("carton", 6, (indoors,)),
+    "phone": Row("carton", 6, (indoors, textured)),
     "object": Row("lego", 4, (splats,)),
     "room": Row("lounge", 2, (true_depth,)),
     "orbit": Row("can-reposed", 4, (floor,)),

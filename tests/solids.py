@@ -68,7 +68,9 @@ def pipeline_of(distance, kind="object", cameras=None, splits=None, tilted=True)
     axes = AXES if tilted else np.eye(3)
     scene = SceneConfig(kind=kind, up=tuple(axes[2]), heading=tuple(axes[0]), center=tuple(ORIGIN), radius=SCALE)
     config = Config(scene=scene, render=RenderConfig(steps=128 if kind == "object" else 256, occupancy_resolution=64))
-    catalog = Catalog([f"{index}.png" for index in range(len(cameras))], splits or ["train"] * len(cameras), "")
+    catalog = Catalog(
+        [f"{index}.png" for index in range(len(cameras))], splits or ["train"] * len(cameras), "no capture"
+    )
     pipeline = Pipeline(config, cameras, catalog, field=Solid(distance, kind != "object"))
     pipeline.rebuild_occupancy()
     return pipeline

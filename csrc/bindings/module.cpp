@@ -8,6 +8,7 @@
 namespace nerf {
 void bind_threads(nb::module_& module);
 void bind_splats(nb::module_& module);  // in splats.cpp, which is compiled apart
+void bind_meshes(nb::module_& module);
 void bind_objective(nb::module_& module);
 }
 
@@ -164,6 +165,7 @@ NB_MODULE(NERFCLI_MODULE, module) {
     bind_stages(module);
     bind_fused(module);
     bind_splats(module);
+    bind_meshes(module);
     bind_occupancy(module);
     bind_objective(module);
 }

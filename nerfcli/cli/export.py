@@ -36,6 +36,7 @@ UNITS = {
     ".obj": "OBJ has no unit: slicers assume millimetres, and Blender metres",
     ".ply": "PLY has no unit, and Blender assumes metres",
     ".glb": "glTF's unit is the metre",
+    ".usdz": "the file's unit is the metre",
 }
 FOR_A_FIT = ("max_seconds", "max_steps", "count", "data")
 
@@ -45,7 +46,7 @@ class PlacementOptions(BoxOptions):
     subject: bool = False
     """Keep only what the cameras look at, cut free from its floor or table. A box then says where to search."""
     upright: bool = False
-    """Centre the result and stand it on the format's up axis: y for OBJ and GLB, z for PLY and STL."""
+    """Centre the result and stand it on the format's up axis: y for OBJ, GLB and USDZ, z for PLY and STL."""
     size: LengthOption = None
     """Centre the result and scale its longest side to this. Slicers read millimetres, and glTF has metres."""
     width: LengthOption = None
@@ -81,7 +82,13 @@ class SurfaceOptions(PlacementOptions, JsonOption, RunOptions):
     resolution: Annotated[int, tyro.conf.arg(metavar="CELLS")] = PointsSettings.resolution
     """Cells along the subject's longest side."""
     smooth: Annotated[float, tyro.conf.arg(metavar="AMOUNT")] = PointsSettings.smooth
-    """How high a relief is flattened, such as the print of a label. 0 keeps all of it, and 2 flattens twice as high."""
+    """How stiff the surface is. 0.5 follows the photographs more closely, and 2 suits a plain box or bottle."""
+    front: Annotated[str | None, tyro.conf.arg(metavar="FRAME")] = None
+    """Stand it upright, with the side that this frame shows as its front. With --upright, the first frame's."""
+    data: Annotated[Path | None, tyro.conf.arg(metavar="DATA")] = None
+    """The capture, if it has moved since training."""
+    max_seconds: Annotated[float | None, tyro.conf.arg(metavar="S")] = None
+    """Fit the surface to the photographs for at most this long, in place of a fixed number of rounds."""
 
 
 @dataclass(kw_only=True)
@@ -109,16 +116,16 @@ def points(options: PointsOptions) -> Result:
 class MeshOptions(SurfaceOptions):
     """Write the surface as a coloured mesh, in the capture's coordinates."""
 
-    out: Annotated[Path, tyro.conf.arg(metavar="FILE.ply|.obj|.glb|.stl")]
+    out: Annotated[Path, tyro.conf.arg(metavar="FILE.ply|.obj|.glb|.usdz|.stl")]
     """The file to write. Its suffix chooses the format."""
     method: Literal["fusion", "density"] = MeshSettings.method
-    """Fuse the depth that the training cameras see, or run marching cubes on the field's density."""
+    """What the fit starts from: the depth that the training cameras see, or a level of the field's density."""
     threshold: Annotated[float | None, tyro.conf.arg(metavar="DENSITY")] = None
     """For --method density: the density at the surface, per unit of the capture. By default it is measured."""
     faces: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
     """Simplify to at most this many triangles."""
     texture: Annotated[int | None, tyro.conf.arg(metavar="SIZE")] = None
-    """Bake the colours into a picture this many pixels wide. For OBJ and GLB."""
+    """The side of the texture, or 0 for vertex colours. By default GLB and USDZ get one that suits the photographs."""
     solid: bool = False
     """Close what no camera saw and where the box cuts, so that the mesh can be printed."""
     preview: Annotated[Path | None, tyro.conf.arg(metavar="FILE.png")] = None
@@ -140,6 +147,11 @@ def mesh(options: MeshOptions) -> Result:
         lines.append(f"Watertight: yes{apart}, with a volume of {report.volume:.5g}")
     else:
         lines.append("Watertight: no" + ("" if settings.solid else " (--solid closes unseen parts and cuts)"))
+    if report.psnr is not None:
+        views = f"{report.scored_views} held-out view{'s' * (report.scored_views != 1)}"
+        lines.append(f"PSNR  {report.psnr:.2f} dB on {views}, where the mesh covers them")
+    if settings.format == ".usdz" and not (settings.upright and settings.length):
+        log.warning("For AR, a model should stand upright at its real size. --height 0.2 gives that, for 20 cm.")
     if report.threshold:
         lines.append(f"Threshold: {report.threshold:.4g}")
     if settings.format == ".stl" and any(report.offset):
@@ -266,7 +278,7 @@ def page(options: PageOptions) -> Result:
 
     from nerfcli.page.export import Staging, export_page
     from nerfcli.page.packing import require_browser_count
-    from nerfcli.page.views import frame_named
+    from nerfcli.subject.placement import frame_named
     from nerfcli.videos.paths.choosing import read_path
 
     require_browser_count(0 if options.splat else options.count or 0)

@@ -49,6 +49,21 @@ def find_capture(
     return read_capture(source, config)
 
 
+def capture_if_found(pipeline: Pipeline, data: Path | None, otherwise: str) -> Capture | None:
+    """For an export, which can do without. `otherwise` tells the user what that costs."""
+    try:
+        return find_capture(pipeline.catalog, pipeline.config.data, pipeline.file, data)
+    except UserError as error:
+        if data:
+            raise
+        source = pipeline.catalog.source
+        cause = str(error) if Path(source).exists() else f"{source} is gone."
+        log.warning(
+            f"{cause} Without the photographs, {otherwise}. If the capture has moved, give it with --data DATA."
+        )
+        return None
+
+
 def spread(items: list[int], count: int) -> list[int]:
     """At most `count` of the items, evenly spaced from the first."""
     count = min(count, len(items))

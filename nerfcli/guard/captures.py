@@ -30,7 +30,7 @@ _FOLDERS_ABOVE = 6
 _NAMED_BY_POSE_FILES = (*PICTURES, ".npy", ".ply")
 # The kinds of file that are both outputs and parts of captures, and what their first bytes hold.
 _MAGIC = {".png": b"PNG", ".ply": b"ply", ".json": rb"[{\[]", ".mp4": b"ftyp"}
-_MAGIC |= dict.fromkeys((".obj", ".stl", ".glb", ".spz", ".sog"), b".")
+_MAGIC |= dict.fromkeys((".obj", ".stl", ".glb", ".usdz", ".spz", ".sog"), b".")
 _MAX_JSON_FILES = 64  # of one folder
 
 

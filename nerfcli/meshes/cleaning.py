@@ -1,9 +1,7 @@
-"""Removing what does not belong to the subject, and faces that a mesh can do without."""
+"""Removing what does not belong to the subject."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-import fast_simplification
 import numpy as np
 from scipy import ndimage
 
@@ -49,60 +47,3 @@ def without_crumbs(mesh: Mesh) -> Mesh:
     sides = [ndimage.maximum(along, labels, pieces) - ndimage.minimum(along, labels, pieces) for along in corners]
     lengths = np.linalg.norm(sides, axis=0)
     return mesh.select((lengths >= CRUMB * lengths.max())[labels])
-
-
-def _loops(spokes: list[tuple[int, int, int]]) -> Iterator[list[int]]:
-    """The closed fans among the faces around a vertex, each given as (face, next vertex, last vertex)."""
-    leaving = defaultdict(list)
-    for face, start, end in spokes:
-        leaving[start].append((face, end))
-    for first in list(leaving):
-        path, faces = [first], []
-        while leaving[path[-1]]:
-            face, end = leaving[path[-1]].pop()
-            faces.append(face)
-            if end in path:
-                start = path.index(end)
-                yield faces[start:]
-                del path[start + 1 :], faces[start:]
-            else:
-                path.append(end)
-
-
-def _unpinched(mesh: Mesh) -> Mesh:
-    """Part the sheets that meet along an edge, which is what collapsing a thin neck leaves."""
-    start, end = mesh.edges()
-    edges, uses = np.unique(start.astype(np.int64) << 32 | end, return_counts=True)
-    pinched = np.concatenate(np.divmod(edges[uses > 1], 1 << 32))
-    faces, added, around = mesh.faces.copy(), [], defaultdict(list)
-    for face, corner in np.argwhere(np.isin(faces, pinched)).tolist():
-        around[int(faces[face, corner])].append((face, corner))
-    for vertex, corners in around.items():
-        for fan in _loops([(face, int(faces[face, k - 2]), int(faces[face, k - 1])) for face, k in corners]):
-            added.append(mesh.vertices[vertex])
-            faces[fan] = np.where(faces[fan] == vertex, len(mesh.vertices) + len(added) - 1, faces[fan])
-    parted = Mesh(np.vstack([mesh.vertices, *added]), faces)
-    pieces = parted.pieces()
-    return parted.select(np.bincount(pieces)[pieces] > 2)
-
-
-def _distinct(mesh: Mesh) -> Mesh:
-    """Move vertices that coincide a little way into their own faces, or a reader of STL would join them."""
-    _, place, sharing = np.unique(mesh.vertices, axis=0, return_inverse=True, return_counts=True)
-    face, corner = np.nonzero((sharing[place] > 1)[mesh.faces])
-    vertex, moved = mesh.faces[face, corner], mesh.vertices.copy()
-    np.add.at(moved, vertex, 0.005 * (mesh.vertices[mesh.faces[face]].mean(1) - mesh.vertices[vertex]))
-    return Mesh(moved, mesh.faces)
-
-
-def simplified(mesh: Mesh, faces: int) -> Mesh:
-    """At most `faces` faces if the shape allows, by quadric edge collapse (Garland and Heckbert 1997)."""
-    while len(mesh.faces) > faces:
-        # The library's tolerances are absolute, and suit a mesh of about unit size.
-        low, size = mesh.vertices.min(0), np.ptp(mesh.vertices, axis=0).max()
-        vertices, triangles = fast_simplification.simplify((mesh.vertices - low) / size, mesh.faces, target_count=faces)
-        fewer = _unpinched(Mesh((vertices * size + low).astype(np.float32), triangles.astype(np.int32)))
-        if not 0 < len(fewer.faces) < len(mesh.faces):
-            break
-        mesh = _distinct(fewer)
-    return mesh

@@ -1,12 +1,15 @@
-"""Writers of PLY, OBJ, GLB and STL. They keep far coordinates precise, and all but GLB go a part at a time."""
+"""Writers of PLY, OBJ, GLB, USDZ and STL. They keep far coordinates precise."""
 
+import io
 import math
 import struct
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO, Self
+from zipfile import ZipFile, ZipInfo
 
 import imageio.v3 as iio
 import numpy as np
@@ -14,9 +17,11 @@ from PIL import Image
 
 from nerfcli.files import replacing
 from nerfcli.meshes.texture import Texture
-from nerfcli.meshes.triangles import CHUNK, area_vectors, chunks, unit
+from nerfcli.meshes.triangles import CHUNK, Mesh, area_vectors, chunks, unit
 from nerfcli.signature import SIGNATURE
-from nerfcli.subject.placement import float32_offset
+from nerfcli.subject.placement import float32_offset, transformed
+
+JPEG_BYTES = 6_000_000  # of a texture of 4096x4096, so that with its faces a file stays under 10 MB
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,13 @@ class Model:
     normals: np.ndarray  # [V, 3]
     faces: np.ndarray  # [F, 3]
     colors: np.ndarray | Texture | None  # [V, 3] uint8 sRGB
+
+    @classmethod
+    def placed(cls, mesh: Mesh, normals: np.ndarray, colors: np.ndarray | Texture | None, to_file: np.ndarray) -> Self:
+        turn = to_file[:3, :3] / np.linalg.norm(to_file[:3, 0])
+        return cls(
+            transformed(mesh.vertices, to_file), unit(normals @ turn.T.astype(normals.dtype)), mesh.faces, colors
+        )
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -91,6 +103,20 @@ def _write_obj(file: BinaryIO, model: Model, library: str | None) -> None:
     _write_lines(file, face, *(each[:, [corner]] for corner in range(3) for each in references))
 
 
+def _jpeg(texture: Texture) -> bytes:
+    most = JPEG_BYTES * max(len(texture.picture) / 4096, 1) ** 2
+    for quality in (97, 93, 88, 80, 65, 40, 20):
+        Image.fromarray(texture.picture).save(packed := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
+        if packed.tell() <= most:
+            break
+    return packed.getvalue()
+
+
+def _linear(colors: np.ndarray | None) -> np.ndarray:
+    levels = np.arange(256, dtype=np.float32) / 255
+    return np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4).clip(max=1)[colors]
+
+
 def _write_glb(file: BinaryIO, model: Model) -> None:
     import trimesh
 
@@ -98,14 +124,19 @@ def _write_glb(file: BinaryIO, model: Model) -> None:
     if isinstance(model.colors, Texture):
         faces, source = model.colors.faces, np.zeros(len(model.colors.uv), np.int64)
         source[faces] = model.faces
-        picture = Image.fromarray(model.colors.picture)
-        material = trimesh.visual.material.PBRMaterial(baseColorTexture=picture, metallicFactor=0)
+        material = trimesh.visual.material.PBRMaterial(baseColorTexture=Image.new("RGB", (1, 1)), metallicFactor=0)
         visual = trimesh.visual.TextureVisuals(model.colors.uv * [1, -1] + [0, 1], material)
     else:
         # glTF's vertex colours are linear. trimesh's own have 8 bits, too few for the darks, so ours go as floats.
-        levels = np.arange(256, dtype=np.float32) / 255
-        linear = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4).clip(max=1)
-        attributes["COLOR_0"] = linear[model.colors]
+        attributes["COLOR_0"] = _linear(model.colors)
+
+    def with_picture(buffers: dict[Any, bytes], document: dict[str, Any]) -> None:
+        if isinstance(model.colors, Texture):  # trimesh takes no quality for a JPEG
+            (image,), packed = document["images"], _jpeg(model.colors)
+            image["mimeType"], buffers[list(buffers)[image["bufferView"]]] = (
+                "image/jpeg",
+                packed + bytes(-len(packed) % 4),
+            )
 
     def finish(document: dict[str, Any]) -> None:
         (primitive,) = document["meshes"][0]["primitives"]
@@ -117,7 +148,69 @@ def _write_glb(file: BinaryIO, model: Model) -> None:
 
     parts: dict[str, Any] = {"vertex_normals": model.normals[source], "vertex_attributes": attributes, "visual": visual}
     mesh = trimesh.Trimesh(model.vertices[source] - model.offset, faces, process=False, **parts)
-    file.write(trimesh.exchange.gltf.export_glb(mesh, include_normals=True, tree_postprocessor=finish))
+    hooks: dict[str, Any] = {"buffer_postprocessor": with_picture, "tree_postprocessor": finish}
+    file.write(trimesh.exchange.gltf.export_glb(mesh, include_normals=True, **hooks))
+
+
+def _write_usdz(file: BinaryIO, model: Model) -> None:
+    """One mesh with a UsdPreviewSurface, which is what Apple's AR Quick Look draws."""
+    from pxr import Sdf, Usd, UsdGeom, UsdShade, Vt
+
+    stage, kinds = Usd.Stage.CreateInMemory(), Sdf.ValueTypeNames
+    UsdGeom.SetStageUpAxis(stage, UsdGeom.Tokens.y)
+    UsdGeom.SetStageMetersPerUnit(stage, 1)
+    root, mesh = UsdGeom.Xform.Define(stage, "/Scan"), UsdGeom.Mesh.Define(stage, "/Scan/Mesh")
+    stage.SetDefaultPrim(root.GetPrim())
+    Usd.ModelAPI(root).SetKind("component")
+    mesh.AddTranslateOp().Set(tuple(model.offset))
+    mesh.CreatePointsAttr(Vt.Vec3fArray.FromNumpy(model.vertices - model.offset))
+    mesh.CreateExtentAttr(Vt.Vec3fArray.FromNumpy(model.bounds - model.offset))
+    mesh.CreateNormalsAttr(Vt.Vec3fArray.FromNumpy(model.normals))
+    mesh.CreateFaceVertexCountsAttr(Vt.IntArray.FromNumpy(np.full(len(model.faces), 3)))
+    mesh.CreateFaceVertexIndicesAttr(Vt.IntArray.FromNumpy(model.faces))
+    mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
+
+    def shader(name: str, output: tuple[str, Any], **inputs: tuple[Any, Any]) -> Any:
+        node = UsdShade.Shader.Define(stage, f"/Scan/Material/{name}")
+        node.CreateIdAttr(name)
+        for key, (kind, value) in inputs.items():
+            given = node.CreateInput(key, kind)
+            (given.ConnectToSource if isinstance(value, UsdShade.Output) else given.Set)(value)
+        return node.CreateOutput(*output)
+
+    material, contents = UsdShade.Material.Define(stage, "/Scan/Material"), {}
+    if isinstance(model.colors, Texture):
+        uv = UsdGeom.PrimvarsAPI(mesh).CreatePrimvar("st", kinds.TexCoord2fArray, UsdGeom.Tokens.faceVarying)
+        uv.Set(Vt.Vec2fArray.FromNumpy(model.colors.uv * [1, -1] + [0, 1]))
+        uv.SetIndices(Vt.IntArray.FromNumpy(model.colors.faces))
+        place = shader("UsdPrimvarReader_float2", ("result", kinds.Float2), varname=(kinds.String, "st"))
+        color = shader(
+            "UsdUVTexture",
+            ("rgb", kinds.Float3),
+            file=(kinds.Asset, "texture.jpg"),
+            st=(kinds.Float2, place),
+            sourceColorSpace=(kinds.Token, "sRGB"),
+        )
+        contents["texture.jpg"] = _jpeg(model.colors)
+    else:
+        mesh.CreateDisplayColorPrimvar(UsdGeom.Tokens.vertex).Set(Vt.Vec3fArray.FromNumpy(_linear(model.colors)))
+        color = shader("UsdPrimvarReader_float3", ("result", kinds.Float3), varname=(kinds.String, "displayColor"))
+    surface = shader(
+        "UsdPreviewSurface", ("surface", kinds.Token), diffuseColor=(kinds.Color3f, color), roughness=(kinds.Float, 1.0)
+    )
+    material.CreateSurfaceOutput().ConnectToSource(surface)
+    UsdShade.MaterialBindingAPI.Apply(mesh.GetPrim()).Bind(material)
+
+    with TemporaryDirectory() as folder:
+        stage.GetRootLayer().Export(str(layer := Path(folder, "scan.usdc")))
+        contents = {layer.name: layer.read_bytes()} | contents
+    with ZipFile(file, "w") as package:
+        package.comment = SIGNATURE.encode()
+        for name, content in contents.items():
+            # The format stores each file uncompressed, from a multiple of 64 bytes, so the extra field is padded.
+            entry, padding = ZipInfo(name), -(file.tell() + 34 + len(name)) % 64
+            entry.extra = struct.pack("<HH", 0x1986, padding) + bytes(padding)
+            package.writestr(entry, content)
 
 
 def write(model: Model, paths: list[Path]) -> None:
@@ -131,7 +224,7 @@ def write(model: Model, paths: list[Path]) -> None:
             if (suffix := main.suffix.lower()) == ".obj":
                 _write_obj(file, model, paths[1].name if sidecars else None)
             else:
-                {".ply": _write_ply, ".stl": _write_stl, ".glb": _write_glb}[suffix](file, model)
+                {".ply": _write_ply, ".stl": _write_stl, ".glb": _write_glb, ".usdz": _write_usdz}[suffix](file, model)
         if sidecars and isinstance(model.colors, Texture):
             sidecars[0].write_text(f"newmtl surface\nKd 1 1 1\nKs 0 0 0\nmap_Kd {paths[2].name}\n", encoding="utf-8")
             iio.imwrite(sidecars[1], model.colors.picture)

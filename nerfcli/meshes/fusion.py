@@ -45,16 +45,6 @@ def witnesses(views: list[DepthMap], points: Tensor, band: float) -> Tensor:
     return count
 
 
-def usual_color(views: list[DepthMap], hits: Tensor, band: float) -> Tensor:
-    """The median colour [3] in which the views show points of the surface."""
-    some, colors = hits[:: len(hits) // 4000 + 1], []
-    for view in views:
-        ahead, _, places, framed = _in_front(view, some, "nearest")
-        colors.append(look_up(view.color.to(some.dtype), places[framed & (ahead.abs() < 2 * band)], "nearest"))
-    seen = torch.cat(colors, 1)
-    return seen.median(1).values if seen.shape[1] else some.new_full((3,), 128)
-
-
 class FusedDistance:
     """Signed distance in units of `band`, from -1 inside to 1 outside. What cameras face but cannot see is inside."""
 
@@ -94,25 +84,3 @@ class FusedDistance:
         places = (self.region.shares(points) * 2 - 1).flip(-1)[None, None, None]
         guess = functional.grid_sample(self.guess[None, None], places, "bilinear", "border", align_corners=True)
         return (total + GUESS_VOTE * guess.view(-1)) / (weights + GUESS_VOTE)
-
-
-def blend_colors(views: list[DepthMap], points: Tensor, normals: Tensor, band: float) -> tuple[Tensor, Tensor]:
-    """The mean colour [P, 3] in the views that see each point, the head-on ones first, and whether any does."""
-    total, weights = points.new_zeros(3, len(points)), points.new_zeros(len(points))
-    seen = torch.zeros_like(weights, dtype=torch.bool)
-    for view in views:
-        color = view.color.to(points.dtype)
-        for start in range(0, len(points), 1 << 16):
-            part = slice(start, start + (1 << 16))
-            ahead, facing, places, framed = _in_front(view, points[part], "nearest")
-            toward = functional.normalize(view.position - points[part], dim=1)
-            cosine = torch.einsum("pi,pi->p", toward, normals[part]).clamp_(min=0)
-            miss = ahead.div_(band).square_()
-            visible = framed & (miss < 16) & (cosine > 0)
-            weight = (
-                cosine.square_().square_().add_(1e-4).mul_(facing + 0.02).div_(miss.add_(1).square_()).mul_(visible)
-            )
-            total[:, part].addcmul_(look_up(color, places), weight)
-            weights[part] += weight
-            seen[part] |= visible
-    return (total / weights.clamp(min=1e-30)).T, seen

@@ -1,4 +1,4 @@
-"""A field's surface as a point cloud. The points are drawn from the fused mesh, which leaves no strays."""
+"""A scene's surface as a point cloud. The points are drawn from the mesh, which leaves no strays."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +7,11 @@ import numpy as np
 
 from nerfcli.meshes.formats import Model, write
 from nerfcli.meshes.settings import PointsSettings
+from nerfcli.meshes.shaping import Shape
 from nerfcli.meshes.surface import SeenSurface
 from nerfcli.meshes.triangles import CHUNK, Mesh, unit
 from nerfcli.pipeline import Pipeline
-from nerfcli.subject.placement import Placed, transformed
+from nerfcli.subject.placement import Placed, front_of, transformed
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class PointsReport:
     box: list[float]  # round the points in the capture's coordinates, as --box takes it
     to_capture: list[list[float]]  # 4x4, from the file's coordinates
     views: int
+    fitted_to: str
 
 
 def scatter(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,13 +40,14 @@ def scatter(mesh: Mesh, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def export_points(pipeline: Pipeline, settings: PointsSettings) -> PointsReport:
-    surface = SeenSurface.look(pipeline, settings)
-    mesh = surface.fused()
-    points, normals = scatter(mesh, settings.count)
+    front, surface = front_of(pipeline, settings.front), SeenSurface.look(pipeline, settings)
+    shape, to_field = Shape.of(surface, surface.fused(solid=False), solid=False), surface.grid.to_field
+    points, normals = scatter(shape.mesh, settings.count)
     # The mesh is what is measured, so that the size does not depend on the count.
-    placed = Placed.of(mesh.vertices, pipeline.frame, settings, settings.format, surface.subject, surface.cell)
-    colors = surface.colors(points, normals)
-    model = Model(transformed(points, placed.matrix), placed.directions(normals), np.zeros((0, 3), np.int32), colors)
+    vertices = transformed(shape.mesh.vertices, to_field)
+    placed = Placed.of(vertices, pipeline.frame, settings, settings.format, surface.subject, surface.cell, front)
+    to_file, colors = placed.matrix @ to_field, shape.painter.colors(points, normals)
+    model = Model.placed(Mesh(points, np.zeros((0, 3), np.int32)), normals, colors, to_file)
     write(model, [settings.out])
     bounds, back = model.bounds.ravel().tolist(), placed.to_capture.tolist()
-    return PointsReport([settings.out], settings.count, bounds, placed.box, back, len(surface.views))
+    return PointsReport([settings.out], settings.count, bounds, placed.box, back, len(surface.views), shape.fitted_to)

@@ -7,11 +7,13 @@ import numpy as np
 from scipy import ndimage
 from tqdm import tqdm
 
-from nerfcli.meshes.triangles import Mesh, unit
+from nerfcli.meshes.kernels import Kernels
+from nerfcli.meshes.kernels.structures import Photos
+from nerfcli.meshes.triangles import Mesh, area_vectors, unit
 
 PATCH_FACES = 2000  # xatlas's time grows faster than a mesh's size, so it gets the mesh in patches
 PADDING = 1
-TEXELS_AT_ONCE = 1 << 21
+TEXELS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -50,44 +52,46 @@ def unwrap(mesh: Mesh, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(uv), faces
 
 
-def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
+def interpolated(values: np.ndarray, corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.einsum("pk,pkc->pc", weights, values[corners])
 
 
-def cover(corners: np.ndarray, low: np.ndarray, extent: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Texels [N, 2] on or beside [F, 3, 2] triangles, with their triangle, barycentric weights and distance from it."""
-    counts = extent.prod(1)
-    face = np.arange(len(corners)).repeat(counts)
-    row, column = np.divmod(np.arange(len(face)) - (counts.cumsum() - counts)[face], extent[face, 0])
-    texels = low[face] + np.stack([column, row], axis=1)
-    starts = np.roll(corners, -1, axis=1)
-    sides = np.roll(corners, -2, axis=1) - starts
-    sides *= np.where(_cross(sides[:, 0], sides[:, 1]) < 0, -1, 1).astype(np.float32)[:, None, None]
-    weights = _cross(sides[face], (texels.astype(np.float32) + 0.5)[:, None] - starts[face])
-    outside = (-weights / np.linalg.norm(sides, axis=-1).clip(min=1e-9)[face]).max(1)
-    near = outside < 0.71  # a triangle narrower than a texel still gets one
-    weights = weights[near].clip(min=1e-12)
-    return texels[near], face[near], weights / weights.sum(1, keepdims=True), outside[near]
+def colors_at(mesh: Mesh, colors: np.ndarray | Texture, faces: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[P, 3] from 0 to 255, at places in faces, as a viewer would draw them."""
+    if not isinstance(colors, Texture):
+        return interpolated(colors, mesh.faces[faces], weights)
+    places = interpolated(colors.uv, colors.faces[faces], weights).T[::-1] * len(colors.picture) - 0.5
+    planes = np.moveaxis(colors.picture, 2, 0)
+    return np.column_stack([ndimage.map_coordinates(plane, places, np.float32, 1, "nearest") for plane in planes])
 
 
-def bake(mesh: Mesh, size: int, colors: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Texture:
+def bake(mesh: Mesh, size: int, colors: Callable[[np.ndarray, np.ndarray], np.ndarray], kernels: Kernels) -> Texture:
     """colors: [P, 3] uint8 for points of the surface and their normals."""
-    uv, faces = unwrap(mesh, size)
-    corners, normals = uv[faces] * size, mesh.normals()
-    low = np.floor(corners.min(1)).astype(np.int64).clip(0, size - 1)
-    extent = np.floor(corners.max(1)).astype(np.int64).clip(0, size - 1) - low + 1
-    picture, distance = np.zeros((size * size, 3), np.uint8), np.full(size * size, np.inf, np.float32)
-    batches = extent.prod(1).cumsum() // TEXELS_AT_ONCE
-    for batch in tqdm(np.unique(batches), "Painting", unit="batch", disable=None, leave=False):
-        some = np.flatnonzero(batches == batch)
-        texels, face, weights, outside = cover(corners[some], low[some], extent[some])
-        texels = texels[:, 1] * size + texels[:, 0]
-        np.minimum.at(distance, texels, outside)
-        nearest = outside == distance[texels]
-        weights, vertices = weights[nearest], mesh.faces[some[face[nearest]]]
-        points, facing = (np.einsum("pk,pkc->pc", weights, values[vertices]) for values in (mesh.vertices, normals))
-        picture[texels[nearest]] = colors(points, unit(facing))
+    (uv, faces), normals = unwrap(mesh, size), mesh.normals()
+    flat = np.column_stack([uv * size, np.ones(len(uv))])
+    mirrored = area_vectors(flat[faces])[:, 2:] > 0
+    charts, corners = (
+        Mesh(flat, np.where(mirrored, faces[:, ::-1], faces)),
+        np.where(mirrored, mesh.faces[:, ::-1], mesh.faces),
+    )
+    picture, painted = np.zeros((size * size, 3), np.uint8), np.zeros(size * size, bool)
+
+    def paint(texels: np.ndarray, shown: np.ndarray, weights: np.ndarray) -> None:
+        points, facing = (interpolated(values, corners[shown], weights) for values in (mesh.vertices, normals))
+        picture[texels], painted[texels] = colors(points, unit(facing)), True
+
+    rows = min(TEXELS_AT_ONCE // size, size)
+    for top in tqdm(range(0, size, rows), "Painting", unit="band", disable=None, leave=False):
+        height = min(max(size - top, 2), rows)
+        band = np.array([[1 / size, 0, 0, 0], [0, 1 / height, 0, -top / height], [0, 0, 1, 0]])
+        shown, weights = kernels.rasterize(Photos.blank(band, (size, height)), charts)
+        if len(texels := np.flatnonzero(shown[: (size - top) * size] >= 0)):
+            paint(top * size + texels, shown[texels], weights[texels])
+    # A face that is narrower than a texel may have met none, so its corners take the texels that they lie in.
+    under = flat[charts.faces, :2].astype(int).clip(0, size - 1) @ [1, size]
+    face, corner = np.nonzero(~painted[under])
+    if len(face):
+        paint(under[face, corner], face, np.eye(3, dtype=np.float32)[corner])
     # Filtering and mipmaps read past a chart's edge, where black would show as seams.
-    blank = np.isinf(distance).reshape(size, size)
-    rows, columns = ndimage.distance_transform_edt(blank, return_distances=False, return_indices=True)
-    return Texture(uv, faces, picture.reshape(size, size, 3)[rows, columns])
+    nearest = ndimage.distance_transform_edt(~painted.reshape(size, size), return_distances=False, return_indices=True)
+    return Texture(uv, faces, picture[nearest[0] * size + nearest[1]])

@@ -87,10 +87,3 @@ class Mesh:
         start, end = self.edges()
         weights = (1 / np.bincount(start)).astype(np.float32)[start]
         return sparse.csr_array((weights, (start, end)), shape=(len(self.vertices),) * 2)
-
-    def smoothed(self, rounds: int, fixed: np.ndarray) -> "Mesh":
-        """Taubin's filter, which irons out the cells' steps without shrinking. `fixed` vertices stay."""
-        mean, vertices = self.neighbour_mean(), self.vertices.copy()
-        for rate in (0.5, -0.53) * rounds:
-            vertices += (mean @ vertices - vertices) * (~fixed[:, None] * np.float32(rate))
-        return Mesh(vertices, self.faces)

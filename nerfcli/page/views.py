@@ -7,11 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from nerfcli.errors import UserError
 from nerfcli.evaluation.selection import spread
 from nerfcli.geometry.lenses import PANORAMAS
 from nerfcli.geometry.similarity import Similarity
-from nerfcli.pipeline import Pipeline
 from nerfcli.splats.gaussians import Splats
 from nerfcli.splats.pipeline import SplatPipeline
 from nerfcli.videos.paths.choosing import LONGEST_WALK, WIDEST_VIEW
@@ -143,20 +141,3 @@ def views_of_path(path: CameraPath, to_upright: Similarity, home: View) -> tuple
         half_views[torch.isin(cameras.lens, torch.tensor(PANORAMAS))] = home.half_view
         found.append(list(map(View.of, poses, ahead, half_views.tolist())))
     return found[0], found[1] + found[1][:1] * path.loop if count > 1 else [], seconds
-
-
-def frame_named(pipeline: Pipeline, name: str) -> int:
-    """For --front. The name may lack its folders or its suffix, or have the capture's folder in front."""
-    names, typed = pipeline.catalog.names, "/" + name.replace("\\", "/")
-    found = [frame for frame, own in enumerate(names) if typed.endswith(f"/{own}")] or [
-        frame
-        for frame, own in enumerate(names)
-        if any(f"/{each}".endswith(typed) for each in (own, own.rpartition(".")[0]))
-    ]
-    if len(found) != 1:
-        cause = f"{len(found)} frames have" if found else "no frame has"
-        raise UserError(
-            f"--front is {name}, but {cause} that name. Give one such as {names[found[0] if found else 0]}; "
-            "`nerfcli inspect` lists them."
-        )
-    return found[0]

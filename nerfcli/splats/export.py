@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -12,7 +11,7 @@ from tqdm import tqdm
 from nerfcli.data.capture import Capture
 from nerfcli.errors import UserError, log
 from nerfcli.evaluation.scoring import compare
-from nerfcli.evaluation.selection import find_capture, select_views
+from nerfcli.evaluation.selection import capture_if_found, select_views
 from nerfcli.geometry.similarity import Similarity
 from nerfcli.pipeline import Pipeline
 from nerfcli.signals import held_signals
@@ -58,7 +57,7 @@ def fit_splats(
 ) -> Fitted:
     """The seconds count all work after the pictures are ready. Ctrl-C and SIGTERM end the fit, and keep its splats."""
     plan, keeps = plan_fit(pipeline, settings), region(pipeline, settings)
-    capture = _capture(pipeline, settings.data)
+    capture = capture_if_found(pipeline, settings.data, "the splats are fitted to the field's own renders")
     views = photograph_views(pipeline, capture) if capture else rendered_views(pipeline, plan.rendered_rays)
     subject = keeps.subject if keeps and pipeline.frame.contracted else None
     log.info(f"Fitting {plan}")
@@ -85,21 +84,6 @@ def fit_splats(
         splats = _kept(fit.result(), keeps).moved(pipeline.frame.to_capture)
         on_progress(Progress(fit.steps, seconds, min(fraction, 1), len(splats), finished=True))
     return Fitted(splats, capture, fit.steps, seconds, stop.number, keeps)
-
-
-def _capture(pipeline: Pipeline, data: Path | None) -> Capture | None:
-    try:
-        return find_capture(pipeline.catalog, pipeline.config.data, pipeline.file, data)
-    except UserError as error:
-        if data:
-            raise
-        source = pipeline.catalog.source
-        cause = str(error) if Path(source).exists() else f"{source} is gone."
-        log.warning(
-            f"{cause} Without the photographs, the splats are fitted to the field's own renders, and can be no sharper "
-            "than those. If the capture has moved, give it with --data DATA."
-        )
-        return None
 
 
 def _kept(splats: Splats, keeps: Keeps | None) -> Splats:

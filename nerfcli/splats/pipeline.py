@@ -11,6 +11,7 @@ from torch import Tensor
 from nerfcli.data.dataset import default_downscale, scaled_size
 from nerfcli.errors import log
 from nerfcli.geometry.cameras import Cameras
+from nerfcli.geometry.pinholes import BORDER, is_pinhole, resampled
 from nerfcli.geometry.rays import Crop, Rays, Size
 from nerfcli.pipeline import Pipeline
 from nerfcli.rendering import image
@@ -19,7 +20,7 @@ from nerfcli.splats.formats import gltf, read_with_notes, spz
 from nerfcli.splats.gaussians import CONSTANT_HARMONIC, Splats
 from nerfcli.splats.kernels import kernels_for
 from nerfcli.splats.kernels.structures import Color, Pinhole, as_table, axes_of
-from nerfcli.splats.lenses import BORDER, Face, faces_of, is_pinhole, resampled
+from nerfcli.splats.lenses import Face, faces_of
 
 NEAR = 0.01  # in the capture's units, as viewers have it, unless that would be much of the scene
 MAX_RESAMPLED = 1 << 22  # pixels at once

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from nerfcli.config import Vector
 from nerfcli.errors import UserError
 from nerfcli.geometry.frame import SceneFrame
+from nerfcli.pipeline import Pipeline
 from nerfcli.scene.layout import tightest_turn
 from nerfcli.subject.outline import Subject
 from nerfcli.subject.settings import Length, PlacementSettings, up_axis
@@ -37,11 +38,13 @@ def placement(
     length: Length | None,
     scene_up: Vector | None = None,
     square: bool = False,
+    front: np.ndarray | None = None,
 ) -> np.ndarray:
     """The 4x4 similarity from field space into the file: `to_capture` unless the mesh is to be stood up or resized.
 
     `scene_up` is in the capture's coordinates, and by default the field's z. With `square`, an upright mesh is also
-    turned so that its sides lie along the axes, where a ruler would measure them.
+    turned so that its sides lie along the axes, where a ruler would measure them. The side that is nearest to
+    `front`, a direction of the field's space, then faces -y where z is up, and so +z where y is.
     """
     if not (upright or length):
         return to_capture
@@ -50,7 +53,10 @@ def placement(
     if upright:
         # The least turn that stands the mesh up, so that a capture which is level already keeps its heading.
         standing = Rotation.align_vectors([0, 0, 1], scene_up or to_capture[:3, 2])[0].as_matrix() @ to_capture[:3, :3]
-        if square:
+        if front is not None:
+            x, y, _ = standing @ front
+            standing = Rotation.from_euler("z", -math.atan2(x, -y)).as_matrix() @ standing
+        if square or front is not None:
             standing = _squared(vertices @ standing.T) @ standing
         matrix[:3, :3] = _Z_UP_TO_Y_UP @ standing if up == 1 else standing
     turned = transformed(vertices, matrix)
@@ -65,6 +71,29 @@ def placement(
             raise UserError(f"The result is flat, so --{length.option} cannot scale it. Give --size or --scale.")
         matrix[:3] *= length.value / measured[length.option]
     return matrix
+
+
+def frame_named(pipeline: Pipeline, name: str) -> int:
+    """For --front. The name may lack its folders or its suffix, or have the capture's folder in front."""
+    names, typed = pipeline.catalog.names, "/" + name.replace("\\", "/")
+    found = [frame for frame, own in enumerate(names) if typed.endswith(f"/{own}")] or [
+        frame
+        for frame, own in enumerate(names)
+        if any(f"/{each}".endswith(typed) for each in (own, own.rpartition(".")[0]))
+    ]
+    if len(found) != 1:
+        cause = f"{len(found)} frames have" if found else "no frame has"
+        raise UserError(
+            f"--front is {name}, but {cause} that name. Give one such as {names[found[0] if found else 0]}; "
+            "`nerfcli inspect` lists them."
+        )
+    return found[0]
+
+
+def front_of(pipeline: Pipeline, name: str | None) -> np.ndarray:
+    """Toward the side that a frame shows, by default the first. From straight above, that is the picture's bottom."""
+    pose = pipeline.cameras.poses[0 if name is None else frame_named(pipeline, name)].double().cpu().numpy()
+    return pose[:, 1] / 2 - pose[:, 2]
 
 
 def standing_up(frame: SceneFrame, subject: Subject | None) -> np.ndarray:
@@ -89,11 +118,12 @@ class Placed:
         suffix: str,
         subject: Subject | None,
         margin: float = 0,
+        front: np.ndarray | None = None,
     ) -> Self:
         """`margin` is the room, in the field's units, that `box` leaves round the points."""
         to_capture = frame.to_capture.matrix
         up = tuple(to_capture[:3, :3] @ standing_up(frame, subject))
-        matrix = placement(points, to_capture, suffix, settings.upright, settings.length, up, square=settings.subject)
+        matrix = placement(points, to_capture, suffix, settings.upright, settings.length, up, settings.subject, front)
         back = np.eye(4) if matrix is to_capture else to_capture @ np.linalg.inv(matrix)
         captured, room = transformed(points, to_capture), margin * frame.scale
         return cls(matrix, back, [*(captured.min(0) - room).tolist(), *(captured.max(0) + room).tolist()])
@@ -102,9 +132,6 @@ class Placed:
     def scale(self) -> float:
         """The file's units in one of the field's."""
         return float(np.linalg.norm(self.matrix[:3, 0]))
-
-    def directions(self, directions: np.ndarray) -> np.ndarray:
-        return directions @ (self.matrix[:3, :3].T / self.scale).astype(directions.dtype)
 
 
 def float32_offset(low: np.ndarray, high: np.ndarray) -> np.ndarray:

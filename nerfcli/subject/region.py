@@ -72,3 +72,25 @@ def even_shares(counts: list[int], like: Tensor) -> Tensor:
     """Shares from 0 to 1, ends included, as [*counts, len(counts)]."""
     steps = [torch.linspace(0, 1, count, dtype=like.dtype, device=like.device) for count in counts]
     return torch.stack(torch.meshgrid(*steps, indexing="ij"), -1)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A region's own coordinates, in which a cell has sides of 1 and its low corner is the origin."""
+
+    region: Region
+    cell: float  # in the field's units
+
+    @property
+    def size(self) -> np.ndarray:
+        return ((self.region.high - self.region.low) / self.cell).float().cpu().numpy()
+
+    @property
+    def to_field(self) -> np.ndarray:
+        """[4, 4]"""
+        axes, low = (part.double().cpu().numpy() for part in (self.region.axes, self.region.low))
+        return np.vstack([np.column_stack([axes.T * self.cell, low @ axes]), [0, 0, 0, 1]])
+
+    def on_walls(self, points: np.ndarray) -> np.ndarray:
+        """Whether points [P, 3] lie on the two walls across each axis, as [P, 3]."""
+        return np.minimum(points, self.size - points) < 0.01

@@ -24,8 +24,8 @@ def check_boxes(box: Corners | None, upright_box: Corners | None) -> None:
 
 
 def up_axis(suffix: str) -> int:
-    """y in glTF by its standard and in OBJ by custom, as Blender's importers assume. z in the other formats."""
-    return 1 if suffix in (".glb", ".obj") else 2
+    """y in glTF and USDZ by their standards, and in OBJ by custom, as Blender's importers assume. Otherwise z."""
+    return 1 if suffix in (".glb", ".obj", ".usdz") else 2
 
 
 class Length(NamedTuple):

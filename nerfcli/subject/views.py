@@ -1,4 +1,4 @@
-"""Depth and colour of a region as the training cameras see it, with no more views or rays than the cells need."""
+"""The depth of a region as the training cameras see it, with no more views or rays than the cells need."""
 
 import math
 from collections.abc import Iterator
@@ -45,7 +45,6 @@ class DepthMap:
     cameras: Cameras
     window: Window
     shape: Tensor  # [2, H, W]: the distance along each ray, and the cosine at which it lands (0 at an outline)
-    color: Tensor  # [3, H, W] uint8, straight
 
     @property
     def position(self) -> Tensor:
@@ -92,10 +91,14 @@ def _window(cameras: Cameras, camera: int, region: Region, distance: float) -> W
     return Window(camera, low, span, middle_lines.diff(dim=1).norm(dim=-1).sum(1).nan_to_num(), distance)
 
 
+def windows_of(cameras: Cameras, frames: list[int], region: Region) -> Iterator[Window]:
+    """These frames' windows on a region, in an order of which every beginning is well spread."""
+    order = _spread(cameras.poses[frames]) if frames else ()
+    return filter(None, (_window(cameras, frames[k], region, 0) for k in order))
+
+
 def training_windows(pipeline: Pipeline, region: Region) -> Iterator[Window]:
-    """The training cameras' windows on a region, in an order of which every beginning is well spread."""
-    cameras, trained = pipeline.cameras, pipeline.catalog.indices("train")
-    return filter(None, (_window(cameras, trained[k], region, 0) for k in _spread(cameras.poses[trained])))
+    return windows_of(pipeline.cameras, pipeline.catalog.indices("train"), region)
 
 
 def cast(
@@ -203,9 +206,8 @@ def render_views(
     views, hits = [], []
     progress = tqdm(windows, "Rendering depth", unit="view", disable=None, leave=False)
     for window, (width, height) in zip(progress, sizes.ceil().clamp(min=8).long().tolist(), strict=True):
-        directions, shape, color = cast(pipeline, window, region, width, height, exact=True)
-        color = (color.clamp(0, 1) * 255).round().byte().permute(2, 0, 1).contiguous()
-        views.append(DepthMap(pipeline.cameras, window, shape, color))
+        directions, shape, _ = cast(pipeline, window, region, width, height, exact=True)
+        views.append(DepthMap(pipeline.cameras, window, shape))
         some = (slice(None, None, 3),) * 2
         points = (views[-1].position + directions[some] * shape[0][some][..., None]).reshape(-1, 3)
         hits.append(points[region.contains(points)])

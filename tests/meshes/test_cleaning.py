@@ -3,8 +3,9 @@ import pytest
 import trimesh
 from scipy import ndimage
 
-from nerfcli.meshes.cleaning import simplified, without_floaters, without_guesses, without_islands
+from nerfcli.meshes.cleaning import without_floaters, without_guesses, without_islands
 from nerfcli.meshes.isosurface import trace
+from nerfcli.meshes.simplifying import simplified
 from nerfcli.meshes.triangles import Mesh
 
 
@@ -74,5 +75,19 @@ def test_simplifying_a_tangle_keeps_it_watertight(faces):
     fewer = simplified(mesh, faces)
     assert faces / 2 < len(fewer.faces) <= faces < len(mesh.faces)
     merged = trimesh.Trimesh(fewer.vertices, fewer.faces)
-    assert merged.is_watertight
+    assert merged.is_watertight and len(set(fewer.pieces())) == len(set(mesh.pieces()))
     assert merged.volume == pytest.approx(mesh.volume(), rel=0.1)
+
+
+def test_simplifying_keeps_a_thin_neck_and_an_open_rim():
+    def dumbbell(shares):
+        points = 2 * shares - 1
+        neck = np.maximum(np.linalg.norm(points[:, :2], axis=1) - 0.03, np.abs(points[:, 2]) - 0.5)
+        return 10 * np.minimum(np.linalg.norm(np.abs(points) - [0, 0, 0.6], axis=1) - 0.3, neck)
+
+    mesh = Mesh(*trace(dumbbell, np.full(3, 49), np.random.default_rng(0).random((5000, 3))))
+    fewer = simplified(mesh, 120)
+    assert len(fewer.faces) <= 120 and fewer.is_watertight() and len(set(fewer.pieces())) == 1
+    bowl = mesh.select(mesh.vertices[mesh.faces, 2].min(1) > 0.8)
+    fewer = simplified(bowl, 100)
+    assert len(fewer.faces) <= 100 and fewer.areas().sum() == pytest.approx(bowl.areas().sum(), rel=0.04)

@@ -157,6 +157,17 @@ def test_a_flight_of_many_narrow_views_leaves_no_gap_in_the_ground(export, monke
     assert (mesh.face_normals @ solids.AXES[2]).min() > 0.9
 
 
+def test_hills_at_the_edge_of_a_flight_where_few_cameras_looked_are_left_out(export):
+    def ground(points):
+        return points[:, 2] - 1.2 * (points[:, :2].abs().amax(1) - 0.7).clamp(min=0)
+
+    poses = torch.diag(torch.tensor([1.0, -1, -1, 1]))[:3].repeat(64, 1, 1)
+    poses[:, :, 3] = torch.cartesian_prod(*[torch.linspace(-0.5, 0.5, 8)] * 2, torch.tensor([0.9]))
+    mesh, _ = export(pipeline_of(ground, "aerial", Cameras.pinhole(poses, 45, (16, 16))))
+    points = to_field(mesh.vertices)
+    assert points[:, 2].max() < 0.02 and np.abs(points[:, :2]).max(0).min() > 0.55
+
+
 @pytest.mark.parametrize(("name", "up"), [("can.stl", 2), ("can.glb", 1)])
 def test_upright_and_size_stand_a_tilted_can_on_the_formats_floor(export, name, up):
     mesh, report = export(pipeline_of(solids.can), name, upright=True, size=80)

@@ -1,19 +1,24 @@
 import json
 import struct
+import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
 import trimesh
+from PIL import Image
 
 from nerfcli.errors import NerfError
-from nerfcli.meshes import formats
+from nerfcli.meshes import formats, texture
 from nerfcli.meshes.formats import Model, write
-from nerfcli.meshes.texture import bake
+from nerfcli.meshes.kernels import kernels_for
 from nerfcli.meshes.triangles import Mesh
+from nerfcli.signature import is_ours
 
 FAR = np.array([4.2e5 + 0.37, -5.3e6 - 0.21, 310.0])
 BALL = trimesh.creation.icosphere(3)
 MESH = Mesh(np.array(BALL.vertices, np.float32), np.array(BALL.faces, np.int32))
+bake = partial(texture.bake, kernels=kernels_for("auto"))
 
 
 def paint(points, normals=None):
@@ -93,3 +98,32 @@ def test_a_failed_write_keeps_every_earlier_file(tmp_path, monkeypatch):
     with pytest.raises(NerfError, match="No space left"):
         write(model(colors=bake(MESH, 64, paint)), paths)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"] * 3
+
+
+@pytest.mark.parametrize("textured", [False, True])
+def test_a_usdz_passes_every_validator_and_holds_the_model(tmp_path, textured):
+    pytest.importorskip("pxr")
+    from pxr import Usd, UsdGeom, UsdValidation
+
+    path, written = tmp_path / "my ball.usdz", model(FAR, bake(MESH, 128, paint) if textured else None)
+    write(written, [path])
+    stage, registry = Usd.Stage.Open(str(path)), UsdValidation.ValidationRegistry()
+    errors = UsdValidation.ValidationContext(registry.GetOrLoadAllValidators()).Validate(stage)
+    assert [error.GetMessage() for error in errors] == [] and is_ours(path)
+    assert UsdGeom.GetStageUpAxis(stage) == "Y" and UsdGeom.GetStageMetersPerUnit(stage) == 1
+    mesh = UsdGeom.Mesh(stage.GetPrimAtPath("/Scan/Mesh"))
+    points = trimesh.transform_points(mesh.GetPointsAttr().Get(), np.array(mesh.ComputeLocalToWorldTransform(0)).T)
+    np.testing.assert_allclose(points, written.vertices, rtol=0, atol=2e-6)
+    if textured:
+        u, v = (
+            (np.array(UsdGeom.PrimvarsAPI(mesh).GetPrimvar("st").ComputeFlattened()) * 128).astype(int).clip(0, 127).T
+        )
+        picture = np.asarray(Image.open(zipfile.Path(path, "texture.jpg").open("rb"))).astype(int)
+        corners = points[np.array(mesh.GetFaceVertexIndicesAttr().Get())]
+        assert np.abs(picture[127 - v, u] - paint(corners - FAR)).mean() < 3
+
+
+def test_the_largest_default_texture_leaves_room_for_the_faces_in_ten_megabytes(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (1024, 1024, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+    write(model(colors=texture.Texture(MESH.vertices[:, :2] % 1, MESH.faces, noise)), [tmp_path / "ball.glb"])
+    assert 3e6 < (tmp_path / "ball.glb").stat().st_size < 6.1e6

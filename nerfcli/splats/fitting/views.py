@@ -19,10 +19,11 @@ from nerfcli.errors import UserError, log
 from nerfcli.evaluation.colors import to_bytes
 from nerfcli.evaluation.selection import spread
 from nerfcli.geometry.cameras import Cameras, nearest_views
+from nerfcli.geometry.pinholes import is_pinhole, resampled
 from nerfcli.geometry.rays import Rays
 from nerfcli.pipeline import Pipeline, Rendering
 from nerfcli.splats.kernels.structures import Pinhole, View
-from nerfcli.splats.lenses import Face, faces_of, is_pinhole, resampled
+from nerfcli.splats.lenses import Face, faces_of
 from nerfcli.splats.pipeline import backdrop, fitted_size, plain_background
 
 MAX_PHOTOGRAPHS = 1000  # a fit has too few steps to make use of more
