@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from nerfcli.meshes.kernels.structures import OFFSET, Photos, Tallies
 
-PRIOR = 0.1  # the pull back to a camera's own pose, against that of its pixels
+PRIOR = 0.0044  # the pull back to a camera's own pose, against that of its pixels
 FEW_POINTS = 5  # a tile with no more keeps most of its colour
 
 
@@ -34,8 +34,7 @@ class Alignment:
         self._centred = np.eye(4)
         self._centred[:3] = np.column_stack([np.eye(3), -size / 2]) / (size.max() / 2)
 
-    def step(self, photos: Photos, tallies: Tallies, doubt: float) -> None:
-        """With more `doubt` than 1, the cameras are held less firmly."""
+    def step(self, photos: Photos, tallies: Tallies) -> None:
         views = len(photos)
         places = tallies.place.reshape(views, -1, 4).astype(float)
         placed = places @ self._start.transpose(0, 2, 1)
@@ -51,7 +50,7 @@ class Alignment:
         matrix, right = (part.reshape(*places.shape[:2], 2, -1) for part in tallies.equations)
         matrix, right = ((by_change.swapaxes(2, 3) @ part).sum(1) for part in (matrix @ by_change, right))
         known_how_well = np.trace(matrix, axis1=1, axis2=2)[:, None, None]
-        prior = PRIOR / doubt * (known_how_well + 0.01 * known_how_well.mean()) + 1e-9
+        prior = PRIOR * (known_how_well + 0.01 * known_how_well.mean()) + 1e-9
         self._changes += np.linalg.solve(matrix + prior * np.eye(8), right - prior * self._changes[..., None])[..., 0]
 
         # The cameras must not follow the mesh as it shrinks or drifts, so what such a map would explain is taken out.

@@ -43,6 +43,7 @@ FIRST_STRIDE, LAST_STRIDE = 1.5, 0.6
 DENT_RADIUS = 0.094  # of the box's size
 UNLIKE, TENSION = 0.035, 9  # colours that differ by more draw a ridge in; much more tension crumples the plate
 ROUGH, MOST_DOUBT = 0.36, 22  # a field's noise, at 256 cells, from which patterns are doubted most
+RIDGE, WIRE = 0.04, 0.12  # curvatures, for radii of about 7 and 2.5 cells
 BROADLY = 4  # cells
 FIELD_ROUNDS = 3  # without photographs
 
@@ -75,6 +76,13 @@ def _broadly(points: np.ndarray, values: np.ndarray) -> np.ndarray:
     return total / count
 
 
+def _wires(plate: Plate) -> np.ndarray:
+    """1 where the surface is tightly curved, and faces every way within a few cells."""
+    tight = plate.spread(plate.curvature(), 6) < -WIRE
+    facing = np.linalg.norm([_broadly(plate.skin.vertices, along) for along in plate.normals.T], axis=0)
+    return (2 * plate.spread((tight & (facing < 0.35)).astype(np.float32), 4)).clip(max=1)
+
+
 def _seen_through(photos: Photos, points: np.ndarray, beyond: float) -> np.ndarray:
     """Whether some view looks past each point to a surface so far behind it, or to none."""
     through = np.zeros(len(points), bool)
@@ -99,8 +107,8 @@ def _without_dents(plate: Plate, size: np.ndarray, radius: float, photos: Photos
 
 
 def _afresh(mesh: Mesh, grid: Grid) -> Plate:
-    mesh = remeshed(mesh, grid.size)
-    return Plate(without_islands(mesh, np.ones(len(mesh.vertices), bool)), grid)
+    fresh = remeshed(mesh, grid.size)  # a sliver may slip between the cells
+    return Plate(without_islands(fresh, np.ones(len(fresh.vertices), bool)) if len(fresh.faces) else mesh, grid)
 
 
 def _align_coarsely(kernels: Kernels, photos: Photos, plate: Plate, alignment: Alignment) -> None:
@@ -111,15 +119,15 @@ def _align_coarsely(kernels: Kernels, photos: Photos, plate: Plate, alignment: A
     for number in range(COARSE_ROUNDS):
         tallies = kernels.agree(small, plate.skin.vertices[some], plate.normals[some], corrections, rules)[1]
         if number:
-            alignment.step(small, tallies, 20)
+            alignment.step(small, tallies)
         level(corrections, tallies, 1)
 
 
 class _Fit:
-    def __init__(self, kernels: Kernels, mesh: Mesh, grid: Grid, photos: Photos, doubt: float) -> None:
+    def __init__(self, kernels: Kernels, mesh: Mesh, grid: Grid, photos: Photos, doubt: float, blur: float) -> None:
         self.kernels, self.grid, self.photos, self.plate = kernels, grid, photos, Plate(mesh, grid)
         self.alignment, self.corrections = Alignment(photos, grid.size), photos.no_corrections(TILES)
-        self.rules, self.patterned, self.doubt = RULES, np.zeros(0), doubt
+        self.rules, self.patterned, self.doubt, self.blur = RULES, np.zeros(0), doubt, blur
         _align_coarsely(kernels, photos, self.plate, self.alignment)
 
     def _pattern(self, found: Agreement) -> tuple[np.ndarray, np.ndarray]:
@@ -153,7 +161,7 @@ class _Fit:
         weights, moves = self._pattern(found)
         held, drawn, by_outline = self._outlines(stride)
         if self.corrections[..., OFFSET].any():
-            self.alignment.step(self.photos, Tallies(by_color.values / 2 + by_outline.values), self.doubt)
+            self.alignment.step(self.photos, Tallies(by_color.values / 2 + by_outline.values))
         level(self.corrections, by_color, TILES)  # exposure alone: how a hollow's shading moves tells its depth
 
         # A highlight moves as a pattern under the surface would. Only in a hollow is there nothing better to go by.
@@ -161,14 +169,19 @@ class _Fit:
         weights *= weights / (weights + SHEEN * outlined + 1e-9)
         # What sticks out and has another colour in every view is not there: they see what lies behind it.
         unlike = plate.spread(found.variance - MISFIT**2 * found.contrast, 3) - self.rules.noise**2
-        sticking_out = (-plate.spread(plate.curvature(), 3) - KNEE).clip(0, 0.15)
+        curvature = plate.spread(plate.curvature(), 3)
+        sticking_out = (-curvature - RIDGE).clip(0, 0.15)
         drawn -= TENSION * sticking_out * (unlike / UNLIKE**2 - 0.7).clip(0, 1)
         # The floor at a subject's foot has a pattern too, and would draw the rim out into a skirt.
         clear = (np.minimum(points, self.grid.size - points).min(1) / 1.5 - 0.5).clip(0, 1)
         # A hollow that few views look into has little to hold it, and would be drawn shut.
         yielding = 1 - 0.9 * np.exp(-plate.spread(found.views) / 8)
         knees = KNEE + (PLAIN_KNEE - KNEE) / (1 + (self.patterned / PLAIN) ** 2)
-        plate.bend(clear * (weights + held), clear * (weights * moves + drawn), stiffness * yielding, knees)
+        knees[curvature > 0.01] /= self.blur**0.5  # a crease between two parts stays, however large the pixels
+        # A wire is too thin to show a pattern or two outlines, so it stays where the field put it.
+        free = 1 - _wires(plate)
+        weights, pulls = clear * (weights + held) + 10 * (1 - free), free * clear * (weights * moves + drawn)
+        plate.bend(weights, pulls, free * stiffness * self.blur * yielding, knees)
 
 
 def fitted(
@@ -183,11 +196,12 @@ def fitted(
     roughness = noise * min(256 / side, 1) / ROUGH
     doubt, radius = 1 + MOST_DOUBT * min(roughness, 1) ** 6, DENT_RADIUS * side * min(roughness + 0.1, 1) ** 2
     stiffness = (smooth**2 + LEAST_SMOOTH) * STIFFNESS * np.clip((noise / 0.27) ** 3, 0.1, 1)
-    small = reduced(photos, pixels_in_a_cell(photos, mesh.vertices) / PIXELS_IN_A_CELL)
-    fit = _Fit(kernels, mesh, grid, small, doubt)
+    pixels = pixels_in_a_cell(photos, mesh.vertices)
+    blur = float(np.clip(np.median(pixels) / 1.3, 0.3, 1)) ** -4  # stiffens the plate, as no relief under a pixel shows
+    fit = _Fit(kernels, mesh, grid, reduced(photos, pixels / PIXELS_IN_A_CELL), doubt, blur)
     rounds = MAX_ROUNDS if seconds else min(max(int(MOST_WORK / len(fit.plate.normals)), 2), ROUNDS)
     for number, fraction in enumerate(_schedule(rounds, seconds and max(seconds - time.monotonic() + started, 1e-9))):
-        if number == DENTS_AFTER and fraction < 0.4:
+        if number == DENTS_AFTER and fraction < 0.7:
             fit.plate = _afresh(_without_dents(fit.plate, grid.size, radius, fit.photos, fit.patterned), grid)
         elif number > DENTS_AFTER and (number - DENTS_AFTER) % ROUNDS_OF_A_MESH == 0:
             fit.plate = _afresh(fit.plate.mesh, grid)
@@ -197,8 +211,8 @@ def fitted(
 
 def smoothed(mesh: Mesh, grid: Grid, smooth: float, noise: float) -> Mesh:
     """The same plate, held only by where the field put it. That is off by about `noise` cells."""
-    plate, weight = Plate(mesh, grid), 1 / (4 * noise**2 + 0.08)
+    plate, weight = Plate(mesh, grid), 1 / (4 * noise**2 + 0.02)
     for _ in range(FIELD_ROUNDS):
         count = len(plate.normals)
-        plate.bend(np.full(count, weight), np.zeros(count), smooth**2 * STIFFNESS, KNEE)
+        plate.bend(np.full(count, weight), np.zeros(count), smooth**2 * STIFFNESS, PLAIN_KNEE)
     return plate.mesh

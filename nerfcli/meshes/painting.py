@@ -69,7 +69,7 @@ class Painter:
     def __init__(self, kernels: Kernels, photos: Photos, mesh: Mesh, grid: Grid, up: np.ndarray) -> None:
         self._kernels, self._photos, self._grid = kernels, photos, grid
         normals = mesh.normals()
-        skin = ~grid.on_walls(mesh.vertices).any(1)
+        skin = np.asarray(~grid.on_walls(mesh.vertices).any(1))
         kernels.find_depths(photos, Mesh(mesh.vertices, mesh.faces[skin[mesh.faces].any(1)]))
         some = np.flatnonzero(skin)[:: skin.sum() // MOST_POINTS + 1]
         self._corrections = _corrections(kernels, photos, mesh.vertices[some], normals[some])

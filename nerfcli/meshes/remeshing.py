@@ -73,10 +73,10 @@ def remeshed(mesh: Mesh, size: np.ndarray) -> Mesh:
     around = [(0, STEPS[axis - 1], STEPS[axis - 2], STEPS[axis - 1] + STEPS[axis - 2]) for axis in range(3)]
     cubes = np.sort(np.concatenate([crossings[axis][0] - step for axis in range(3) for step in around[axis]]))
     cubes = cubes[np.diff(cubes, prepend=-1) > 0]  # several times quicker than np.unique
-    case = sum(inside[nodes.searchsorted(cubes + step)] << bit for bit, step in enumerate(CORNERS @ STEPS))
+    case = np.packbits([inside[nodes.searchsorted(cubes + step)] for step in CORNERS @ STEPS], 0, "little")[0]
     cube, slot = np.nonzero((_cases()[..., 0] >= 0)[case])
-    corner, axis = np.divmod(_cases()[case[cube], slot], 3)
-    edges, faces = np.unique((cubes[cube, None] + (CORNERS @ STEPS)[corner]) * 3 + axis, return_inverse=True)
+    corner, along = np.divmod(_cases()[case[cube], slot], 3)
+    edges, faces = np.unique((cubes[cube, None] + (CORNERS @ STEPS)[corner]) * 3 + along, return_inverse=True)
     shares = np.full(len(edges), 0.5, np.float32)
     for axis, (nodes, past, _) in enumerate(crossings):
         at = edges.searchsorted(nodes * 3 + axis)

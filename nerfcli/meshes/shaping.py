@@ -90,8 +90,9 @@ class Shape:
     def held_out_psnr(self, mesh: Mesh, colors: np.ndarray | Texture) -> tuple[float | None, int]:
         """The mean over test views, of the pixels that the mesh covers, and the number of those views."""
         surface, scores = self.surface, []
-        windows = _windows(surface, self.capture, "test", MAX_SCORED_VIEWS) if self.capture else []
-        for window in windows if self.capture else ():
+        if not self.capture:
+            return None, 0
+        for window in _windows(surface, self.capture, "test", MAX_SCORED_VIEWS):
             photos = read_photos(
                 surface.pipeline, self.capture, surface.grid, [window], FINEST * surface.region.longest
             )

@@ -117,5 +117,8 @@ def simplified(mesh: Mesh, faces: int) -> Mesh:
         fewer, edges = _collapsed(mesh, edges[chosen], best[chosen, :3])
         quadrics[edges[:, 0]] += quadrics[edges[:, 1]]
         failures = failures + 1 if len(edges) <= min(excess, len(mesh.faces) // 10) // 20 else 0
-        quadrics, mesh = quadrics[np.bincount(fewer.faces.ravel(), minlength=len(quadrics)) > 0], fewer.select(np.s_[:])
+        quadrics, mesh = (
+            quadrics[np.bincount(fewer.faces.ravel(), minlength=len(quadrics)) > 0],
+            fewer.select(np.arange(len(fewer.faces))),
+        )
     return mesh

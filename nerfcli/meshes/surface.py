@@ -182,7 +182,7 @@ class SeenSurface:
         """Without what closes a cut, and what is unseen but for small gaps. `pictured` counts each vertex's views."""
         # A field can put at any depth what few cameras looked at, as at the edge of a flight. A fit needs only a few.
         well_seen = 0.9 if self.pipeline.config.scene.kind == "aerial" else 0.5  # a flight covers its ground evenly
-        enough = np.quantile(pictured[pictured > 0], well_seen) / 3 if pictured.any() else 0
+        enough = max(np.quantile(pictured[pictured > 0], well_seen) // 2.5, 1) if pictured.any() else 0
         seen = pictured >= (min(enough, MIN_VIEWS) if self.is_close_up else enough)
         reach = max(GAP * self.region.longest, 6 * self.cell)
         kept = ~self.grid.on_walls(mesh.vertices).any(1) & self._near_hits(mesh.vertices, reach)

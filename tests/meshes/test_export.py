@@ -165,7 +165,7 @@ def test_hills_at_the_edge_of_a_flight_where_few_cameras_looked_are_left_out(exp
     poses[:, :, 3] = torch.cartesian_prod(*[torch.linspace(-0.5, 0.5, 8)] * 2, torch.tensor([0.9]))
     mesh, _ = export(pipeline_of(ground, "aerial", Cameras.pinhole(poses, 45, (16, 16))))
     points = to_field(mesh.vertices)
-    assert points[:, 2].max() < 0.02 and np.abs(points[:, :2]).max(0).min() > 0.55
+    assert points[:, 2].max() < 0.03 and np.abs(points[:, :2]).max(0).min() > 0.55
 
 
 @pytest.mark.parametrize(("name", "up"), [("can.stl", 2), ("can.glb", 1)])

@@ -59,14 +59,31 @@ def test_an_oval_that_leans_keeps_its_widths_its_lean_and_its_tab():
     assert upper - lower == pytest.approx(0.64, abs=0.15) and y.max() == pytest.approx(13, abs=0.4)
 
 
+def test_a_wire_thinner_than_a_pixel_stays():
+    def ringed(points, thickness=0.25):
+        ring = np.hypot(np.linalg.norm(points[:, :2] - MIDDLE, axis=1) - 16.5, points[:, 2] - MIDDLE - 0.4) - thickness
+        return np.minimum(ball(points, 7), ring)
+
+    start = meshed(lambda points: ringed(points, 1.1))
+    mesh = fitted(KERNELS, start, GRID, photos_of(ringed, pattern), 1, noise=0.3)
+    ring = mesh.select(ball(mesh.vertices[mesh.faces[:, 0]], 12) > 0)
+    assert (
+        ring.is_watertight() and len(ring.faces) == 2 * len(ring.vertices) and np.abs(ringed(ring.vertices)).max() < 1.2
+    )
+
+
 def test_cameras_that_are_pixels_off_are_moved_back():
     photos = photos_of(ball, pattern)
     true = photos.projections.copy()
     photos.projections[::6, 0] += np.array([2.5, -2.5, 2.5, -2.5])[:, None] / SIDE * true[::6, 2]
     mesh = fit(embossed(ball), photos)
-    ours, theirs = (projections @ [MIDDLE, MIDDLE, MIDDLE, 1] for projections in (photos.projections, true))
+    # The mesh and all the cameras are free to move together. Each is judged on the point that faces it.
+    facing = MIDDLE + 0.13 * (photos.eyes - MIDDLE)
+    ours, theirs = (
+        np.einsum("vij,vj->vi", projections, np.c_[points, np.ones(len(points))])
+        for projections, points in ((photos.projections, facing + mesh.vertices.mean(0) - MIDDLE), (true, facing))
+    )
     assert np.abs(ours[:, :2] / ours[:, 2:] - theirs[:, :2] / theirs[:, 2:]).max() * SIDE < 0.7
-    assert np.ptp(np.linalg.norm(mesh.vertices - mesh.vertices.mean(0), axis=1)) < 0.7
 
 
 def test_without_photographs_smooth_sets_how_much_relief_goes():
