@@ -23,7 +23,7 @@ from nerfcli.subject.settings import PlacementSettings
 
 USUAL_TEXTURED_FACES = 60_000
 TEXELS_OF_A_FACE = 32  # with fewer, a texture is mostly the gaps between its charts
-TEXELS_OF_A_PIXEL = 2.5  # with those gaps
+TEXELS_OF_A_PIXEL = 5  # with those gaps
 SMALLEST_TEXTURE, LARGEST_TEXTURE = 512, 4096  # by default. Some phones take no larger one.
 
 

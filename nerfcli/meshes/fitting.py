@@ -41,9 +41,9 @@ SHEEN = 4  # a pattern that is weaker than so many times the outlines near it co
 FARTHEST = 16  # cells from which a gentle slope of colour pulls
 FIRST_STRIDE, LAST_STRIDE = 1.5, 0.6
 DENT_RADIUS = 0.094  # of the box's size
-UNLIKE, TENSION = 0.035, 9  # colours that differ by more draw a ridge in; much more tension crumples the plate
+UNLIKE, TENSION = 0.05, 11  # colours that differ by more draw a ridge in; much more tension crumples the plate
 ROUGH, MOST_DOUBT = 0.36, 22  # a field's noise, at 256 cells, from which patterns are doubted most
-RIDGE, WIRE = 0.04, 0.12  # curvatures, for radii of about 7 and 2.5 cells
+RIDGE, WIRE = 0.02, 0.12  # curvatures, for radii of about 15 and 2.5 cells
 BROADLY = 4  # cells
 FIELD_ROUNDS = 3  # without photographs
 
@@ -171,7 +171,7 @@ class _Fit:
         unlike = plate.spread(found.variance - MISFIT**2 * found.contrast, 3) - self.rules.noise**2
         curvature = plate.spread(plate.curvature(), 3)
         sticking_out = (-curvature - RIDGE).clip(0, 0.15)
-        drawn -= TENSION * sticking_out * (unlike / UNLIKE**2 - 0.7).clip(0, 1)
+        drawn -= TENSION * min(stiffness / STIFFNESS, 1) * sticking_out * (unlike / UNLIKE**2 - 0.7).clip(0, 1)
         # The floor at a subject's foot has a pattern too, and would draw the rim out into a skirt.
         clear = (np.minimum(points, self.grid.size - points).min(1) / 1.5 - 0.5).clip(0, 1)
         # A hollow that few views look into has little to hold it, and would be drawn shut.
