@@ -128,6 +128,7 @@ class _Fit:
         self.kernels, self.grid, self.photos, self.plate = kernels, grid, photos, Plate(mesh, grid)
         self.alignment, self.corrections = Alignment(photos, grid.size), photos.no_corrections(TILES)
         self.rules, self.patterned, self.doubt, self.blur = RULES, np.zeros(0), doubt, blur
+        self.coarseness = max(256 / float(grid.size.max()), 1)  # in a large cell, shading passes for a pattern
         _align_coarsely(kernels, photos, self.plate, self.alignment)
 
     def _pattern(self, found: Agreement) -> tuple[np.ndarray, np.ndarray]:
@@ -137,7 +138,7 @@ class _Fit:
         weights = found.stiffness / spread(found.variance) * coherence
         self.patterned = _broadly(self.plate.skin.vertices, weights / (1 + weights / 10))
         reach = (1 / (weights + 1e-9)).clip(1, FARTHEST)  # a steep slope of colour holds for a pixel only
-        weights = PATTERN_WEIGHT * weights
+        weights = PATTERN_WEIGHT / self.coarseness * weights
         moves = (found.pull / (found.stiffness + 1e-12)).clip(-reach, reach)
         return weights / (1 + weights * self.doubt / MOST_PATTERN), moves
 
@@ -170,7 +171,7 @@ class _Fit:
         # What sticks out and has another colour in every view is not there: they see what lies behind it.
         unlike = plate.spread(found.variance - MISFIT**2 * found.contrast, 3) - self.rules.noise**2
         curvature = plate.spread(plate.curvature(), 3)
-        sticking_out = (-curvature - RIDGE).clip(0, 0.15)
+        sticking_out = (-curvature - RIDGE * self.coarseness).clip(0, 0.15)
         drawn -= TENSION * min(stiffness / STIFFNESS, 1) * sticking_out * (unlike / UNLIKE**2 - 0.7).clip(0, 1)
         # The floor at a subject's foot has a pattern too, and would draw the rim out into a skirt.
         clear = (np.minimum(points, self.grid.size - points).min(1) / 1.5 - 0.5).clip(0, 1)
@@ -193,8 +194,8 @@ def fitted(
     """
     started, side = time.monotonic(), float(grid.size.max())
     # It is highlights and wrong poses that make a field's views disagree, and no number of views averages those out.
-    roughness = noise * min(256 / side, 1) / ROUGH
-    doubt, radius = 1 + MOST_DOUBT * min(roughness, 1) ** 6, DENT_RADIUS * side * min(roughness + 0.1, 1) ** 2
+    doubt = 1 + MOST_DOUBT * min(noise * min(256 / side, 1) / ROUGH, 1) ** 6
+    radius = DENT_RADIUS * side * min(noise * 256 / side / ROUGH + 0.1, 1) ** 2
     stiffness = (smooth**2 + LEAST_SMOOTH) * STIFFNESS * np.clip((noise / 0.27) ** 3, 0.1, 1)
     pixels = pixels_in_a_cell(photos, mesh.vertices)
     blur = float(np.clip(np.median(pixels) / 1.3, 0.3, 1)) ** -4  # stiffens the plate, as no relief under a pixel shows

@@ -14,7 +14,7 @@ def embossed(shape, height=0.8):
     return lambda points: shape(points) + height * np.sin(0.7 * points + 1).prod(1)
 
 
-def fit(start, photos, smooth=1.0, noise=0.1):
+def fit(start, photos, smooth=1.0, noise=0.03):
     mesh = fitted(KERNELS, meshed(start), GRID, photos, smooth, noise)
     assert mesh.is_watertight() and len(set(mesh.pieces())) == 1
     return mesh
