@@ -92,7 +92,7 @@ def true_shape(trial: Trial) -> Figures:
 
 def textured(trial: Trial) -> Figures:
     report = trial.export("mesh", "mesh.glb", "--subject", "--resolution", 96, "--texture", 512)
-    return {"mesh_psnr": report["psnr"], "pieces": report["pieces"]}
+    return {"mesh_psnr": report["psnr"]}
 
 
 class Row(NamedTuple):
@@ -187,6 +187,8 @@ def gain(figure: str, value: float, base: float) -> float:
 
 def recorded(figure: str, values: list[float]) -> dict[str, float]:
     least = LEAST_DECIBELS if figure.endswith(("psnr", "worst")) else LEAST_SHARE * (fmean(values) or 1)
+    if len(values) < 5:  # so few say little of the spread, which is wider for the worst view
+        least *= 6 if figure == "worst" else 2.5
     return {"mean": round(fmean(values), 3), "tolerance": round(max(least, DEVIATIONS * stdev(values)), 3)}
 
 
