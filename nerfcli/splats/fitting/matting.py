@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from nerfcli.geometry.pinholes import resampled
 from nerfcli.pipeline import Pipeline
 from nerfcli.splats.fitting.views import trace
 from nerfcli.splats.kernels.structures import View
-from nerfcli.splats.lenses import Face, resampled
+from nerfcli.splats.lenses import Face
 from nerfcli.subject.outline import Subject
 from nerfcli.subject.region import even_shares
 
