@@ -39,7 +39,17 @@ WRITERS = {
 }
 # These write a whole folder, and have tests of their own below.
 FOLDER_WRITERS = {("train", "out"), ("poses", "out")}
-PATHS_THAT_ARE_READ = {"run", "runs", "capture", "data", "source", "reference", "dataparser_transforms", "splat"}
+PATHS_THAT_ARE_READ = {
+    "run",
+    "runs",
+    "capture",
+    "data",
+    "source",
+    "reference",
+    "dataparser_transforms",
+    "splat",
+    "path",
+}
 
 
 def contents(folder):

@@ -31,7 +31,7 @@ def assert_compiles(program, target):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90", "sm_120"])
 def test_every_kernel_of_the_presets_compiles(target):
-    assert len(STAGES) >= 5
+    assert {program.file for program in STAGES} == {"adam.cu", "marching.cu", "occupancy.cu", "resampling.cu"}
     for program in STAGES + PRESET_ENCODERS:
         assert_compiles(program, target)
 
