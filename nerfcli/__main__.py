@@ -1,5 +1,5 @@
 import sys
 
-from nerfcli.cli.main import main
+from nerfcli.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import gc
 import io
 import json
 import logging
@@ -77,6 +78,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         except OSError as error:
             log.error("%s", f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
             return UserError.exit_status if error.errno in _MISTAKEN_PATH else 1
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    gc.set_threshold(20_000)  # by default, a fifth of torch's import goes into searching it for garbage
+    return main()
 
 
 def _dispatch(args: list[str]) -> int:

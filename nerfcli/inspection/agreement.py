@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import scipy  # its parts load on first use, which is after training
 import torch
-from scipy.ndimage import uniform_filter
 from torch import Tensor
 
 from nerfcli.config import DataConfig
@@ -74,7 +74,7 @@ def _likeness(capture: Capture, config: DataConfig) -> float | None:
         color = read_compact(capture, frame, scaled_size(size, max(1, max(size) // SIDE)), config).color
         # Only detail counts. Sky above and ground below would correlate under almost any poses.
         colors = color[..., :3].astype(np.float64)
-        return torch.from_numpy(colors - uniform_filter(colors, (DETAIL, DETAIL, 1)))
+        return torch.from_numpy(colors - scipy.ndimage.uniform_filter(colors, (DETAIL, DETAIL, 1)))
 
     correlations = []
     for pair in neighbours(capture.cameras.poses, ANCHORS):

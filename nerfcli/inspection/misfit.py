@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # its parts load on first use, which is after training
 import torch
-from scipy.ndimage import binary_opening, uniform_filter
 
 from nerfcli.data.dataset import Dataset
 from nerfcli.data.images import Pixels
@@ -70,11 +70,11 @@ def _compare(render: np.ndarray, photograph: np.ndarray, alpha: np.ndarray, used
     gain = _gain(render[solid], photograph[solid])
     render = (render * (1 + (gain - 1) * alpha[..., None])).clip(0, 1)
     error = np.square(render - photograph).mean(2) * used
-    detail = np.square(render - uniform_filter(render, (3, 3, 1), mode="nearest")).mean(2) * used
+    detail = np.square(render - scipy.ndimage.uniform_filter(render, (3, 3, 1), mode="nearest")).mean(2) * used
     return Misfit(
         error=float(error[used].mean()),
         lost_detail=float(np.minimum(error, detail).sum() / (detail.sum() + 1e-6)),
-        patch=float((error * binary_opening(error > GROSS**2, np.ones((2, 2))))[used].mean()),
+        patch=float((error * scipy.ndimage.binary_opening(error > GROSS**2, np.ones((2, 2))))[used].mean()),
         stops=GAMMA * math.log2(max(gain.mean(), 1e-3)),
     )
 

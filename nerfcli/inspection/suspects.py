@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy  # its parts load on first use, which is after training
 import torch
-from scipy.ndimage import maximum_filter1d, median_filter
-from scipy.spatial import KDTree
 
 from nerfcli.data.capture import Capture
 from nerfcli.data.formats.colmap.reader import read_sightings
@@ -131,7 +130,7 @@ def reprojection_errors(capture: Capture) -> np.ndarray:
         return errors
     # A view and its frame may have different names, but never different poses.
     poses = capture.cameras.poses.flatten(1).numpy()
-    distances, matches = KDTree([view.pose.ravel() for view in views]).query(poses)
+    distances, matches = scipy.spatial.KDTree([view.pose.ravel() for view in views]).query(poses)
     for frame in np.flatnonzero(distances < 1e-6).tolist():
         view, size = views[matches[frame]], capture.cameras.sizes[frame].numpy()
         uv = capture.cameras.project(frame, torch.from_numpy(view.points))[0].numpy()
@@ -166,7 +165,7 @@ def _degrees(cosines: np.ndarray) -> np.ndarray:
 
 
 def _around(values: np.ndarray) -> np.ndarray:
-    return median_filter(values, _AROUND, mode="mirror")
+    return scipy.ndimage.median_filter(values, _AROUND, mode="mirror")
 
 
 def sequences(names: list[str], poses: np.ndarray, thumbnails: np.ndarray) -> Iterator[Sequence]:
@@ -210,5 +209,9 @@ def strays(sequence: Sequence) -> list[int]:
         detour = (way - direct) / 2
         # Without its share of the way, the wobble at either end of a jump would count.
         long = detour > np.maximum(way / 6, max(least, DETOUR_OVER_USUAL * np.median(detour)))
-        found |= long & (way > DETOUR_STEPS * (usual[:-1] + usual[1:])) & (detour == maximum_filter1d(detour, 3))
+        found |= (
+            long
+            & (way > DETOUR_STEPS * (usual[:-1] + usual[1:]))
+            & (detour == scipy.ndimage.maximum_filter1d(detour, 3))
+        )
     return sequence.frames[1:-1][found].tolist()

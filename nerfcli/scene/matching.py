@@ -6,9 +6,11 @@ The matches say where surfaces are, and also whether the photographs agree in ex
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample, normalize, pad
+from torch.nn.functional import grid_sample, normalize, pad
 
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
@@ -72,12 +74,11 @@ def find_corners(dataset: Dataset, slot: int) -> Corners | None:
     factor = -(-max(image.shape[:2]) // LONGEST_SIDE)
     if min(image.shape[:2]) // factor < 2 * PATCH:
         return None
-    color = image[None, ..., :3].permute(0, 3, 1, 2).float()
-    color = avg_pool2d(color, factor) if factor > 1 else color
-    grey = _blurred((color[0, 0] + color[0, 1]).add_(color[0, 2]).div_(3 * 255))
+    reduced = Image.fromarray(image.numpy()).convert("L").convert("F").reduce(factor)
+    grey = _blurred(torch.tensor(np.asarray(reduced)).div_(255))
     places, strength = _peaks(_strength(grey))
     ticks = (torch.arange(PATCH) - PATCH // 2) * SPACING
-    around = places[:, None] + 4 + torch.cartesian_prod(ticks, ticks)  # in pixels of `color`
+    around = places[:, None] + 4 + torch.cartesian_prod(ticks, ticks)  # in pixels of `reduced`
     spots = 2 * (around - 1) / torch.tensor(grey.shape[::-1]) - 1
     patches = grid_sample(grey[None, None], spots[None], padding_mode="border", align_corners=False)[0, 0]
     size = dataset.sizes[slot]
