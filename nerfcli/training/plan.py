@@ -22,6 +22,7 @@ PRESSURE = {"distortion_weight": 0.008, "surface_weight": 0.006, "clearance_weig
 # Gradients fade within so many times a typical camera's distance to its nearest surface.
 DAMPED_REACH, DAMPED_REACH_IN_A_ROOM = 1.5, 0.45
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
+PIXELS_IN_A_CELL = 1.4  # of the finest level, at the nearest surfaces; smaller cells only crowd the table
 MAX_NETWORK_RATE = 0.015
 TABLE_DECAY, ENOUGH_VIEWS, MAX_TABLE_DECAY = 3.5, 64, 14.0
 SEEN_FROM_ONE_SIDE = ("forward", "aerial")  # so their networks have little to learn of how colour turns with the view
@@ -49,8 +50,21 @@ def _table_decay(capture: Capture, dataset: Dataset) -> float:
     return round(min(MAX_TABLE_DECAY, TABLE_DECAY * scarcity), 1)
 
 
-def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = None) -> Config:
-    """`config`, whose scene is known, with the sizes and weights chosen."""
+def pixels_in_cube(config: Config, capture: Capture, dataset: Dataset) -> float:
+    """How many pixels a side of the field's cube would span, at the distance of the nearer things that were filmed.
+
+    Without sparse points, those are taken to lie halfway from a camera to the middle of the box.
+    """
+    frame = SceneFrame(config.scene)
+    cameras = frame.cameras_to_field(capture.cameras[dataset.indices])
+    if (room := room_around(capture, None, frame)) is None:
+        room = cameras.poses[..., 3].norm(dim=1) / 2
+    focal = (cameras.intrinsics[:, 0].abs() * dataset.sizes[:, 0]).median()
+    return float((4 if frame.contracted else 2) * focal / room.median().clamp(min=1e-3))
+
+
+def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = None, pixels: float = 0) -> Config:
+    """`config`, whose scene is known, with the sizes and weights chosen. `pixels` is from `pixels_in_cube`."""
     is_object, speed = config.scene.kind == "object", tuning.samples_per_second
     if config.max_steps is None and config.max_seconds is None:
         wanted = 2.4e8 if is_object else 6e8
@@ -73,11 +87,14 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
     # face one way each span the box and hardly resolve depth, so they gain nothing from still finer cells or steps.
     grid_factor, step_factor = (2, 1) if config.scene.kind == "forward" else (4, 1.5)
     steps, cells = scaled(384, 1.4, 128, 1024, 32), scaled(512, 1.5, 128, 2048, 32)
+    finest = grid_factor * cells
+    if config.scene.kind != "forward":  # up to half as fine again, as far as the subject's pixels can tell
+        finest = max(finest, min(3 * finest // 2, 32 * round(pixels / PIXELS_IN_A_CELL / 32)))
     return replace(
         config,
         field=_filled(
             config.field,
-            finest_resolution=scaled(640, 1.5, 128, 2048, 32) if is_object else grid_factor * cells,
+            finest_resolution=scaled(640, 1.5, 128, 2048, 32) if is_object else finest,
             log2_hashmap_size=min(19, max(14, round(17.8 + size)))
             if is_object
             else min(20, max(15, round(18.8 + size))),

@@ -208,7 +208,9 @@ def _with_scene(config: Config, capture: Capture, dataset: Dataset) -> tuple[Con
 
 def _new_pipeline(job: Job, config: Config, capture: Capture, dataset: Dataset) -> tuple[Pipeline, Matches]:
     config, shadow = _with_scene(config, capture, dataset)
-    config = plan.resolve(config, dataset, job.choice.ops.tuning, job.field)
+    config = plan.resolve(
+        config, dataset, job.choice.ops.tuning, job.field, plan.pixels_in_cube(config, capture, dataset)
+    )
     matches = match_corners(capture, dataset, config.train.matched_views or 0)
     pipeline = _assembled(job, plan.with_evidence(config, capture, dataset, matches), capture, _catalog(capture))
     require_storable(pipeline.field)
