@@ -250,11 +250,12 @@ def run_python(*arguments, folder=ROOT, **environment):
 def test_every_command_works_on_a_card_and_runs_cross_devices(demo_capture, room_capture, tiny_config, tmp_path):
     for name, target in {"demo": demo_capture, "room": room_capture, "tiny.yaml": tiny_config}.items():
         (tmp_path / name).symlink_to(target)
-    tiny = "--config tiny.yaml --max-steps 6 --render.occupancy-threshold 0.001"
+    model = "--config tiny.yaml --render.occupancy-threshold 0.001"
+    tiny, past_the_fog = f"{model} --max-steps 6", f"{model} --max-steps 40"  # fog has no surface to export
     on_the_card = [
         "doctor",
         "train demo --out object --resume --max-steps 9",
-        f"train room --out inside {tiny} --train.appearance --train.refine-poses --data.memory-gb 0.00002",
+        f"train room --out inside {past_the_fog} --train.appearance --train.refine-poses --data.memory-gb 0.00002",
         f"train demo --out slow {tiny} --backend reference",
         "eval object --out on-card --views 1 --depth",
         "eval inside --resolution 16 --crop 1 1 12 12",
@@ -268,7 +269,7 @@ def test_every_command_works_on_a_card_and_runs_cross_devices(demo_capture, room
         f"train demo --out object {tiny} --device cpu --backend reference",
         *(f"{line} --device cuda" for line in on_the_card),
         "eval object --out on-host --views 1 --device cpu --backend reference",
-        "train room --out inside --resume --max-steps 8 --device cpu --backend reference",
+        "train room --out inside --resume --max-steps 42 --device cpu --backend reference",
     ]
     run_python("-m", "tests.ops.cuda.pretend_card", *lines, folder=tmp_path, TORCH_HOME=str(tmp_path))
     on_card, on_host = (imageio.imread(next(tmp_path.glob(f"{it}/*/*.png"))) for it in ("on-card", "on-host"))
