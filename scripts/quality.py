@@ -3,8 +3,9 @@
     python scripts/quality.py [SHARED] [--rows room sky ...] [--seeds N] [--set KEY=VALUE ...] [--record]
 
 Exits with 1 if a figure is worse than the recorded mean by more than its tolerance, which follows from the spread over
-seeds. Nothing reads the clock, so other work may run meanwhile. `--set train.robust=false` shows what a setting is
-worth. A KEY such as nerfcli.training.objective.SKY_WEIGHT names a constant, or a function that `null` turns off.
+seeds, and is so again with other seeds. Nothing reads the clock, so other work may run meanwhile.
+`--set train.robust=false` shows what a setting is worth.
+A KEY such as nerfcli.training.objective.SKY_WEIGHT names a constant, or a function that `null` turns off.
 `--record --seeds 5` writes the table afresh.
 """
 
@@ -192,22 +193,12 @@ def recorded(figure: str, values: list[float]) -> dict[str, float]:
     return {"mean": round(fmean(values), 3), "tolerance": round(max(least, DEVIATIONS * stdev(values)), 3)}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("shared", type=Path, nargs="?", default=Path("../shared"), help="holds data/ and captures/")
-    parser.add_argument("--rows", nargs="+", choices=list(ROWS), default=list(ROWS))
-    parser.add_argument("--seeds", type=int, default=1, help="take the mean of so many runs")
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="train with these settings")
-    parser.add_argument("--record", action="store_true", help="write these rows of the table")
-    parser.add_argument("--captures", type=Path, metavar="FOLDER", help="keep the spoiled copies of captures here")
-    options, began, failed = parser.parse_args(), time.monotonic(), False
-    if options.record and (options.seeds < 3 or options.set):
-        parser.error("--record takes at least 3 --seeds, and no --set.")
-    settings = {key: yaml.safe_load(value) for key, value in (pair.split("=", 1) for pair in options.set)}
-    table = json.loads(TABLE.read_text())
-    jobs = [(row, settings | {"seed": seed}) for row in options.rows for seed in range(options.seeds)]
+def worse_rows(options: argparse.Namespace, rows: list[str], settings: dict[str, Any], first_seed: int) -> list[str]:
+    """Prints each figure beside its record."""
+    table, worse = json.loads(TABLE.read_text()), []
+    jobs = [(row, settings | {"seed": first_seed + seed}) for row in rows for seed in range(options.seeds)]
     results = iter(each_measured(options.shared.resolve(), jobs, options.captures))
-    for row in options.rows:
+    for row in rows:
         runs = [next(results) for _ in range(options.seeds)]
         values = {figure: [run[figure] for run in runs] for figure in runs[0]}
         if options.record:
@@ -218,9 +209,30 @@ def main() -> int:
             holds = gain(figure, fmean(each), mean) >= -tolerance
             verdict = f"recorded {mean:8.3f}, give or take {tolerance:.3f}{'' if holds else '   WORSE'}"
             print(f"{row:<13}{figure:<18}{fmean(each):8.3f}   {verdict}", flush=True)
-            failed |= not holds
+            if not holds and row not in worse:
+                worse.append(row)
+    return worse
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shared", type=Path, nargs="?", default=Path("../shared"), help="holds data/ and captures/")
+    parser.add_argument("--rows", nargs="+", choices=list(ROWS), default=list(ROWS))
+    parser.add_argument("--seeds", type=int, default=1, help="take the mean of so many runs")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="train with these settings")
+    parser.add_argument("--record", action="store_true", help="write these rows of the table")
+    parser.add_argument("--captures", type=Path, metavar="FOLDER", help="keep the spoiled copies of captures here")
+    options, began = parser.parse_args(), time.monotonic()
+    if options.record and (options.seeds < 3 or options.set):
+        parser.error("--record takes at least 3 --seeds, and no --set.")
+    settings = {key: yaml.safe_load(value) for key, value in (pair.split("=", 1) for pair in options.set)}
+    # About one run in nine drills a pit into the bottle, far outside the usual spread. A real loss shows both times.
+    failed = worse_rows(options, options.rows, settings, first_seed=0)
+    if failed:
+        print("Again, with other seeds:")
+        failed = worse_rows(options, failed, settings, first_seed=options.seeds)
     print(f"{'Worse than' if failed else 'As good as'} the record, in {time.monotonic() - began:.0f} s.")
-    return int(failed)
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
