@@ -74,8 +74,8 @@ def find_corners(dataset: Dataset, slot: int) -> Corners | None:
     factor = -(-max(image.shape[:2]) // LONGEST_SIDE)
     if min(image.shape[:2]) // factor < 2 * PATCH:
         return None
-    reduced = Image.fromarray(image.numpy()).convert("L").convert("F").reduce(factor)
-    grey = _blurred(torch.tensor(np.asarray(reduced)).div_(255))
+    reduced = np.asarray(Image.fromarray(image.numpy()).convert("RGB").reduce(factor), np.float32)
+    grey = _blurred(torch.from_numpy(reduced[..., 0] + reduced[..., 1] + reduced[..., 2]).div_(3 * 255))
     places, strength = _peaks(_strength(grey))
     ticks = (torch.arange(PATCH) - PATCH // 2) * SPACING
     around = places[:, None] + 4 + torch.cartesian_prod(ticks, ticks)  # in pixels of `reduced`

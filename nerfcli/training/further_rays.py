@@ -25,7 +25,7 @@ MATCH_MARGIN = 1.03
 BINS, MAX_PROJECTIONS = 8, 1 << 21
 CLEAR_SHARE = 0.7  # of the distance from a camera to the nearest known point
 # Pixels of a step for each ray of a kind, and for each line that is tried.
-PIXELS_FOR_A_FREE_RAY, PIXELS_FOR_A_SHORT_RAY, PIXELS_FOR_A_LINE = 16, 32, 10
+PIXELS_FOR_A_FREE_RAY, PIXELS_FOR_A_SHORT_RAY, PIXELS_FOR_A_LINE = 8, 16, 10
 ROUNDS_IN_STOCK = 8
 HALF_LINES = 0.01, 0.12  # the shortest and the longest, as shares of the picture's longer side
 STOPS = 9  # pixels that are read along a line

@@ -22,7 +22,7 @@ PRESSURE = {"distortion_weight": 0.008, "surface_weight": 0.006, "clearance_weig
 # Gradients fade within so many times a typical camera's distance to its nearest surface.
 DAMPED_REACH, DAMPED_REACH_IN_A_ROOM = 1.5, 0.45
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
-PIXELS_IN_A_CELL = 1.4  # of the finest level, at the nearest surfaces; smaller cells only crowd the table
+PIXELS_IN_A_CELL = 2  # of the finest level, at the nearest surfaces; smaller cells only crowd the table
 MAX_NETWORK_RATE = 0.015
 TABLE_DECAY, ENOUGH_VIEWS, MAX_TABLE_DECAY = 3.5, 64, 14.0
 SEEN_FROM_ONE_SIDE = ("forward", "aerial")  # so their networks have little to learn of how colour turns with the view

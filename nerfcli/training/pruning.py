@@ -9,9 +9,9 @@ from nerfcli.pipeline import Pipeline
 from nerfcli.training.plan import MAX_NETWORK_RATE
 from nerfcli.training.schedule import Stage
 
-PROBES_FOR_EACH_SAMPLE = 0.15
+PROBES_FOR_EACH_SAMPLE = 0.3
 # Pruned space drifts, since nothing trains it. Probing everywhere late on lets the weights fit what loading finds.
-FULL_PROBES_AT = (0.7, 0.93)
+FULL_PROBES_AT = (0.6, 0.8, 0.9, 0.96)
 CAN_EMPTY_A_FIELD = ("train.learning_rate", "train.network_learning_rate", "render.occupancy_threshold")
 
 

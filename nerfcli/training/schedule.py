@@ -1,6 +1,5 @@
 """How each setting changes from the start of a budget to its end."""
 
-import math
 from dataclasses import dataclass
 
 from nerfcli.config import Config
@@ -10,10 +9,10 @@ DECAYING_SHARE = 0.7  # of the budget, over which the learning rate falls
 STEPS_BETWEEN_SHRINKS = 16  # since a shrink visits the whole table, and not only what was touched
 MAX_SHRINK_IN_A_STEP = 0.002  # faster, and the table forgets more than a step's samples teach it
 UNPRUNED_STEPS = 256  # thin parts take this long to show, and never come back once they are pruned
-HURRIED_STEPS, HURRIED_SHARE = 64, 0.03  # what a short run waits instead, if it may hurry: both must have passed
+PRUNING_RAMP_STEPS = 256
 # A long run leaves the coarse stage after a fixed number of steps, a short one after a share of its budget.
 COARSE_STEPS, COARSE_SHARE = 1000, 0.3
-FIRST_STEP_FACTOR, HURRIED_STEP_FACTOR, FIRST_LEVEL_SHARE = 4, 8, 0.6
+FIRST_STEP_FACTOR, FIRST_LEVEL_SHARE = 4, 0.6
 FIRST_BATCH_SHARE, BATCH_GROWING_SHARE = 0.25, 0.5
 
 
@@ -46,20 +45,17 @@ def distortion_share(step: int) -> float:
     return _ramp(step, 64, 320)
 
 
-def stage_at(config: Config, step: int, fraction: float, hurried: bool = False) -> Stage:
-    """A `hurried` run starts with longer steps and prunes sooner, which suits a quick field in a large, foggy space."""
+def stage_at(config: Config, step: int, fraction: float) -> Stage:
     batch, resolution, levels = config.train.batch_samples, config.render.occupancy_resolution, config.field.num_levels
     assert batch is not None and resolution is not None
-    waited = max((step + 1) / UNPRUNED_STEPS, hurried * min(step / HURRIED_STEPS, fraction / HURRIED_SHARE))
-    threshold_share = _ramp(waited, 1, 2)
+    threshold_share = _ramp(step, UNPRUNED_STEPS - 1, UNPRUNED_STEPS + PRUNING_RAMP_STEPS)
     if not config.train.coarse_to_fine:
         return Stage(batch, 1.0, levels, resolution, threshold_share)
     coarseness = 1 - _ramp(max(step / COARSE_STEPS, fraction / COARSE_SHARE), 0, 1)
-    step_factor = (HURRIED_STEP_FACTOR if hurried else FIRST_STEP_FACTOR) ** coarseness
     return Stage(
         batch_samples=round(batch * FIRST_BATCH_SHARE ** (1 - _ramp(fraction, 0, BATCH_GROWING_SHARE))),
-        step_factor=step_factor,
+        step_factor=FIRST_STEP_FACTOR**coarseness,
         active_levels=max(1, round(levels * (1 - (1 - FIRST_LEVEL_SHARE) * coarseness))),
-        occupancy_resolution=min(resolution, 64 * math.ceil(1.5 * resolution / step_factor / 64)),
+        occupancy_resolution=max(64, resolution // 128 * 64) if coarseness else resolution,
         threshold_share=threshold_share,
     )

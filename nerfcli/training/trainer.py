@@ -129,10 +129,8 @@ class Trainer:
         """The clock runs on while the caller works. After the last round the pipeline is as loading would find it."""
         rounds_done, seconds_per_step = 0, 0.0
         self.seconds = self._agreed([time.perf_counter() - self.started])[0]
-        # An object starts inside its hull, where rays are short, and a user's field may need longer to take shape.
-        hurried = self.pipeline.frame.contracted and isinstance(self.pipeline.field, GridField)
         while not self.finished:
-            stage = schedule.stage_at(self.config, self.step, self._fraction(), hurried)
+            stage = schedule.stage_at(self.config, self.step, self._fraction())
             steps = self._steps_in_round(stage, rounds_done, seconds_per_step)
             # A nearly empty field must not ask for rays without bound.
             rays = max(MIN_RAYS, round(stage.batch_samples * min(self.rays_per_sample, 2) / self.ranks.count))

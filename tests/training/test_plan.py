@@ -7,7 +7,7 @@ from nerfcli.config import Config, SceneConfig, TrainConfig
 from nerfcli.data.dataset import Dataset
 from nerfcli.data.reading import read_capture
 from nerfcli.ops.cards import Tuning
-from nerfcli.training import plan, schedule
+from nerfcli.training import plan
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_only_photographs_from_many_directions_get_the_shortest_steps_and_the_fi
 
 
 def test_the_finest_level_follows_the_subjects_pixels_within_what_the_budget_can_learn(planned):
-    finest = [planned("room", 60, pixels=pixels).field.finest_resolution for pixels in (500, 3584, 20_000)]
+    finest = [planned("room", 60, pixels=pixels).field.finest_resolution for pixels in (500, 5120, 20_000)]
     assert finest == [2048, 2560, 3072]
     assert planned("forward", 60, pixels=20_000).field.finest_resolution == 1024
 
@@ -56,20 +56,6 @@ def test_the_cube_spans_more_pixels_in_larger_pictures_and_with_a_larger_box(dem
     halfway = capture.cameras.poses[capture.indices("train"), :, 3].norm(dim=1).median() / 2
     assert pixels(1, 1.0) == pytest.approx(float(4 * focal / halfway), 1e-3)
     assert [pixels(2, 1.0), pixels(1, 3.0)] == pytest.approx([pixels(1, 1.0) / 2, 3 * pixels(1, 1.0)], 1e-3)
-
-
-@pytest.mark.parametrize(
-    ("step", "fraction", "hurried", "share"),
-    [(200, 0.5, False, 0), (511, 0.5, False, 1), (60, 0.5, True, 0), (128, 0.5, True, 1), (200, 0.01, True, 0)],
-)
-def test_only_a_short_and_hurried_run_prunes_before_step_256(planned, step, fraction, hurried, share):
-    assert schedule.stage_at(planned("room", 60), step, fraction, hurried).threshold_share == share
-
-
-def test_the_occupancy_grid_gets_finer_as_the_steps_get_shorter(planned):
-    stages = [schedule.stage_at(planned("room", 60), step, 0, True) for step in (0, 333, 667, 1000)]
-    assert [round(stage.step_factor) for stage in stages] == [8, 4, 2, 1]
-    assert [stage.occupancy_resolution for stage in stages] == [64, 128, 256, 256]
 
 
 @pytest.mark.parametrize(("given", "trained"), [(0.02, 0.002), (1e-4, 1e-4)])
