@@ -114,9 +114,8 @@ class SeenSurface:
 
     @property
     def is_close_up(self) -> bool:
-        """In a whole room or flight, each place has too few views for a fit to better the field."""
-        boxed = self.settings.box or self.settings.upright_box
-        return self.pipeline.config.scene.kind in ("object", "unbounded") or bool(boxed)
+        """In a room or a flight, each place has too few views for a fit, and no outline holds a plain wall still."""
+        return self.pipeline.config.scene.kind in ("object", "unbounded")
 
     @property
     def grid(self) -> Grid:

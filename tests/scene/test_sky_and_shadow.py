@@ -43,7 +43,7 @@ def ring(radius, height, count=32):
     return [(radius * np.cos(turn), radius * np.sin(turn), height(number)) for number, turn in enumerate(turns)]
 
 
-def enclosure(folder, reach, top, above, white_wall=False, aim=1.7):
+def enclosure(folder, reach, top, above, white_wall=False, aim=1.7, views=None):
     """Mottled ground, and walls `reach` away and `top` high, with one colour above them. The eye is at 1.5."""
 
     def paint(eye, directions):
@@ -56,7 +56,7 @@ def enclosure(folder, reach, top, above, white_wall=False, aim=1.7):
         color[(side == 2) & (directions[..., 2] > 0)] = above
         return color
 
-    capture = drawn(folder, [(eye, (0, 0, aim)) for eye in ring(1.5, lambda _: 1.5)], paint)
+    capture = drawn(folder, views or [(eye, (0, 0, aim)) for eye in ring(1.5, lambda _: 1.5)], paint)
     dataset = nerfcli.Dataset(capture)
     return capture, dataset, SceneFrame(fit_scene(capture, dataset, SceneConfig()))
 
@@ -71,6 +71,25 @@ def test_a_colour_overhead_is_sky_only_where_things_are_far(tmp_path, reach, top
 def test_a_ceiling_is_no_sky_although_no_picture_shows_the_floor(tmp_path):
     capture, dataset, frame = enclosure(tmp_path, 3, 3.5, (0.95, 0.95, 0.95), aim=2.3)
     assert not shows_sky(capture, dataset, match_corners(capture, dataset, 48), frame)
+
+
+@pytest.mark.parametrize("box", [(-2.7, -2.7, -2, 2.7, 2.7, 3.1), (0, 0, 1.8, 2.7, 2.7, 3.1)], ids=["whole", "corner"])
+def test_a_box_in_a_room_keeps_its_plain_ceiling(cli, room_with_a_plain_ceiling, box):
+    run = room_with_a_plain_ceiling
+    assert cli("export", "points", run, "--out", run / "a.ply", "--resolution", 48, "--box", *box)[0] == 0
+    points = trimesh.load(run / "a.ply").vertices
+    ceiling = points[abs(points[:, 2] - 2.4) < 0.4]
+    assert (np.histogram2d(*ceiling[:, :2].T, 5, [[0.2, 1.6]] * 2)[0] > 0).mean() > 0.9
+
+
+@pytest.fixture(scope="module")
+def room_with_a_plain_ceiling(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ceiling")
+    eyes, turns = np.array(ring(1, lambda number: 0.8 + 0.2 * (number % 3), 48)), 2.4 * np.arange(48)
+    ways = np.column_stack([np.cos(turns), np.sin(turns), 0.4 + 0.4 * np.sin(turns / 1.4)])
+    enclosure(folder / "capture", 2, 2.4, (0.95, 0.95, 0.95), views=list(zip(eyes, eyes + ways, strict=True)))
+    nerfcli.train(folder / "capture", {"max_steps": 800}, out=folder / "run", device="cpu")
+    return folder / "run"
 
 
 def test_a_white_wall_under_a_white_sky_is_no_sky(tmp_path):
