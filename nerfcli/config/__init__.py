@@ -118,8 +118,8 @@ class RenderConfig(Section):
     background: Share | None = None
     """The grey behind the scene: 1, white, when the photographs are transparent, and otherwise 0.5."""
     sky_resolution: Annotated[int, Between(0, 2048)] | None = None
-    """Cells along a side of the learned sky, which takes that grey's place. By default it is 0, for none, unless the
-    photographs show a sky and no background is chosen."""
+    """Cells along a side of the learned sky, which takes that grey's place. By default it is 0, for none, if the
+    photographs are transparent or a background is chosen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +155,8 @@ class TrainConfig(Section):
     """Photographs whose corners are matched, to find sparse points and errors of exposure and pose."""
     flatness_weight: Weight | None = None
     """Weight of the loss that makes a surface flat where its photograph is plain."""
+    open_sky: bool | None = None
+    """Let pixels that look like sky stay transparent. By default, if the photographs show a sky."""
     robust: bool | None = None
     """Give little weight to the parts of a photograph that the others contradict, such as passers-by."""
     depth_weight: Weight = 0.1

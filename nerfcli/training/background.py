@@ -37,7 +37,7 @@ class Background:
         self.pipeline, self.backdrop, self.dice, self.ranks, self._rounds = pipeline, dataset.backdrop, dice, ranks, 0
         self.shadow = pipeline.shadow if pipeline.shadow and pipeline.shadow.shades.min() < 255 else None
         self._shade: Tensor | int = 1  # of the last round's pixels
-        has_sky = pipeline.sky and not dataset.backdrop
+        has_sky = pipeline.sky and not dataset.backdrop and pipeline.config.train.open_sky is not False
         self.skyline = Skyline(capture, dataset, pipeline.frame, pipeline.device) if has_sky else None
         if sky := pipeline.sky:
             # A resumed run's sky counts as one pixel in each cell. A new one is all one grey, and counts for nothing.
@@ -74,8 +74,9 @@ class Background:
 
     def learn(self, drawn: PixelBatch, directions: Tensor, is_sky: Tensor | None, opacity: list[Tensor]) -> None:
         """Take note of a round's pixels, given its rays [B, N, 3], which may be sky [B, R], and their opacities."""
-        if not (sky := self.pipeline.sky) or is_sky is None:
+        if not (sky := self.pipeline.sky):
             return
+        is_sky = torch.zeros_like(torch.stack(opacity), dtype=torch.bool) if is_sky is None else is_sky
         shown, side = drawn.pixels, sky.colors.shape[-1]
         weight = (1 + OPEN_WEIGHT - torch.stack(opacity)).mul_(is_sky).add_(COVERED_WEIGHT).view_as(drawn.weight)
         weight = weight if shown.used is None else weight * shown.used

@@ -38,12 +38,6 @@ def _is_standard(field: OwnField) -> bool:
     return field is None or issubclass(field if isinstance(field, type) else type(field), GridField)
 
 
-def _sky_resolution(config: Config, capture: Capture, dataset: Dataset, matches: Matches) -> int:
-    if dataset.backdrop:
-        return BACKDROP_RESOLUTION
-    return SKY_RESOLUTION * (not dataset.transparent and shows_sky(capture, dataset, matches, SceneFrame(config.scene)))
-
-
 def _table_decay(capture: Capture, dataset: Dataset) -> float:
     """The fewer the photographs, the sooner the table learns them by heart, unless silhouettes hold it to a shape."""
     scarcity = 1 if dataset.has_silhouettes else max(1, ENOUGH_VIEWS / len(capture.indices("train")))
@@ -137,5 +131,8 @@ def with_evidence(config: Config, capture: Capture, dataset: Dataset, matches: M
     train = _filled(config.train, appearance=unsteady, refine_poses=misposed, near_damping=damping)
     render = config.render
     if render.sky_resolution is None:
-        render = replace(render, sky_resolution=_sky_resolution(config, capture, dataset, matches))
+        side = BACKDROP_RESOLUTION if dataset.backdrop else SKY_RESOLUTION * (not dataset.transparent)
+        render = replace(render, sky_resolution=side)
+        train = _filled(train, open_sky=not dataset.has_silhouettes and shows_sky(capture, dataset, matches, frame))
+    train = _filled(train, open_sky=bool(render.sky_resolution))
     return replace(config, render=render, train=_filled(train, table_decay=_table_decay(capture, dataset)))
