@@ -84,9 +84,9 @@ def test_a_box_in_a_room_keeps_its_plain_ceiling(cli, room_with_a_plain_ceiling,
 
 def test_a_room_has_a_likely_colour_where_a_view_meets_nothing(room_with_a_plain_ceiling):
     pipeline = nerfcli.load(room_with_a_plain_ceiling)
-    up, level = pipeline.backdrop(torch.tensor([[0.0, 0, 1], [1, 0, 0]]))
+    up, level = pipeline.backdrop(torch.tensor([[0.6, 0, 0.8], [1, 0, 0]]))
     assert pipeline.config.train.open_sky is False
-    assert up.min() > 0.85 and level[2] < 0.75 * level[0]
+    assert up.tolist() == pytest.approx([0.95] * 3, abs=0.05) and level[2] < 0.75 * level[0]
 
 
 @pytest.fixture(scope="module")
