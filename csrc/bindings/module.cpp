@@ -75,15 +75,16 @@ void bind_stages(nb::module_& module) {
     });
 
     define(module, "adam_step", +[](const Threads& threads, const Flat& values, const Flat& gradient,
-                                    const Flat& mean, const Flat& square, float rate, float mean_decay,
+                                    const optional<Flat>& mean, const Flat& square, float rate, float mean_decay,
                                     float square_decay, float square_scale, float epsilon, float shrink,
                                     const optional<Array<Half, -1, -1>>& halves) {
         require(!halves || (halves->size() == values.size() && values.size() % 8 == 0),
                 "a half copy must have its table's size, which is a multiple of 8");
-        for (const Flat* other : {&gradient, &mean, &square})
-            require(other->size() == values.size(), "Adam's arrays differ in size");
+        const size_t count = values.size(), covered = square.size() * (mean ? 1 : QUAD);
+        require(gradient.size() == count && covered == count && (!mean || mean->size() == count),
+                "Adam's arrays differ in size");
         adam_step(threads, {rate, mean_decay, square_decay, square_scale, epsilon, shrink}, values.data(),
-                  gradient.data(), mean.data(), square.data(), halves ? halves->data() : nullptr, values.size());
+                  gradient.data(), mean ? mean->data() : nullptr, square.data(), halves ? halves->data() : nullptr, count);
     });
 }
 

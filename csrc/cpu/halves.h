@@ -34,14 +34,14 @@ SHARED Few<N> load_few(const Half* from) {
     return Few<N>(extended << 13 & 0x8FFFFFFFu) * HALF_BIAS;
 }
 
-// Eight values, rounded to the nearest.
+// Four values, rounded to the nearest.
 SHARED void store_halves(Half* to, const float* from) {
 #ifdef __F16C__
-    store(to, _mm256_cvtps_ph(load<__m256>(from), _MM_FROUND_TO_NEAREST_INT));
+    _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_cvtps_ph(load<__m128>(from), _MM_FROUND_TO_NEAREST_INT));
 #else
-    const auto bits = Few<8, unsigned>(load_few<8>(from) * (1.f / HALF_BIAS));
+    const auto bits = Few<4, unsigned>(load_few<4>(from) * (1.f / HALF_BIAS));
     const auto rounded = ((bits & 0x7FFFFFFFu) + 0xFFFu + (bits >> 13 & 1u)) >> 13;
-    store(to, __builtin_convertvector(least(rounded, splat<Few<8, unsigned>>(0x7C00u)) | (bits >> 16 & 0x8000u), Few<8, Half>));
+    store(to, __builtin_convertvector(least(rounded, splat<Few<4, unsigned>>(0x7C00u)) | (bits >> 16 & 0x8000u), Few<4, Half>));
 #endif
 }
 

@@ -7,7 +7,7 @@
 
 using namespace nerf;
 
-constexpr int SLOTS = 6, ENTRIES = 4;
+constexpr int SLOTS = 6;
 
 struct AdamSlot {
     Index first_thread;
@@ -39,8 +39,8 @@ KERNEL find_overflow(Index count, AdamSlots slots, const float* scale, float* ve
     if (thread >= count) return;
     if (!thread) verdict[0] = *scale;
     const AdamSlot slot = slots.of(thread);
-    const Index first = (thread - slot.first_thread) * ENTRIES;
-    for (Index at = first; at < least(first + ENTRIES, slot.entries); ++at)
+    const Index first = (thread - slot.first_thread) * QUAD;
+    for (Index at = first; at < least(first + QUAD, slot.entries); ++at)
         if (!(magnitude(slot.gradient[at]) < 3e38f)) verdict[1] = 1.f;
 }
 
@@ -54,14 +54,27 @@ SHARED void update(const AdamSlot& slot, Index first, const AdamStep& step, floa
     if (!touched && !step.shrink) return;
     Floats{}.put(slot.gradient + first);
     if (skipped) gradient = Floats{};
-    Floats value = Floats::at(slot.values + first), mean = Floats::at(slot.mean + first);
-    Floats square = Floats::at(slot.square + first);
+    float summed = 0.f;
     UNROLL
-    for (int at = 0; at < COUNT; ++at)
-        step.apply(value.values[at], gradient.values[at] *= factor, mean.values[at], square.values[at]);
+    for (int at = 0; at < COUNT; ++at) {
+        gradient.values[at] *= factor;
+        summed += gradient.values[at] * gradient.values[at];
+    }
+    Floats value = Floats::at(slot.values + first);
+    if (slot.mean) {
+        Floats mean = Floats::at(slot.mean + first), square = Floats::at(slot.square + first);
+        UNROLL
+        for (int at = 0; at < COUNT; ++at)
+            step.apply(value.values[at], gradient.values[at], mean.values[at], square.values[at]);
+        mean.put(slot.mean + first);
+        square.put(slot.square + first);
+    } else {  // the entries are whole quads
+        const float rate = step.quad_rate(summed, slot.square[first / QUAD]);
+        UNROLL
+        for (int at = 0; at < COUNT; ++at)
+            value.values[at] -= step.shrink * value.values[at] + rate * gradient.values[at];
+    }
     value.put(slot.values + first);
-    mean.put(slot.mean + first);
-    square.put(slot.square + first);
     if (slot.half) Pack<Half, COUNT>::of(value.values).put(slot.half + first);
 }
 
@@ -74,9 +87,9 @@ KERNEL adam_step(Index count, AdamSlots slots, AdamStep step, const float* verdi
     const float factor = verdict ? 1.f / verdict[0] : 1.f;
     if (!thread && verdict) *scale = clamp(verdict[0] * (skipped ? 0.5f : growth), min_scale, max_scale);
     const AdamSlot slot = slots.of(thread);
-    const Index first = (thread - slot.first_thread) * ENTRIES;
+    const Index first = (thread - slot.first_thread) * QUAD;
     step.rate *= slot.rate;
     step.shrink *= slot.shrink;
-    if (first + ENTRIES <= slot.entries) return update<ENTRIES>(slot, first, step, factor, skipped);
+    if (first + QUAD <= slot.entries) return update<QUAD>(slot, first, step, factor, skipped);
     for (Index at = first; at < slot.entries; ++at) update<1>(slot, at, step, factor, skipped);
 }

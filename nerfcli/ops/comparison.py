@@ -114,15 +114,15 @@ def optimize(op: Op, device: torch.device) -> Agreement:
         scale, found = torch.full((), 4.0, device=place), []
         scaled = Scaling(scale, 4.0, 1.0, 64.0)
         for (last, scaling), shrink in product(((1, None), (1, scaled), (math.inf, scaled)), (0.0, 0.25)):
-            table, other = (moved(examples.to_step(*shape), place) for shape in ((302, 4), (10,)))
+            table, other = moved(examples.to_step_in_quads(302, 4), place), moved(examples.to_step(10), place)
             other[1][-1], half = last, table[0].half()
             either(
                 [AdamSlot._make((*table, 1.0, half, False, 0.5)), AdamSlot._make((*other, 0.3, None, True, 0.0))],
                 examples.ADAM._replace(shrink=shrink),
                 scaling,
             )
-            found += [it for values, grad, *moments in (table, other) for it in (values, grad != 0, *moments)]
-            found += [scale.clone(), half == table[0].half()]
+            found += [it for values, grad, _, square in (table, other) for it in (values, grad != 0, square)]
+            found += [other[2], scale.clone(), half == table[0].half()]
         return found
 
     return compare("optimize", op, device, outputs)

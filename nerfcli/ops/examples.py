@@ -13,7 +13,7 @@ from torch import Tensor
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
 from nerfcli.ops.grid_layout import GridLayout, lay_out
-from nerfcli.ops.structures import BRICK, SUPPORT_SIDE, AdamStep, Bricks, Marching, Samples, Terms
+from nerfcli.ops.structures import BRICK, QUAD, SUPPORT_SIDE, AdamStep, Bricks, Marching, Samples, Terms
 
 ADAM = AdamStep(0.1, 0.9, 0.99, 3.0, 1e-15)
 NUDGE = 2e-3  # of a step or of the gap between marks: far more than rounding moves either
@@ -114,6 +114,12 @@ def to_resample(marching: Marching, rays: int = 201) -> tuple[Samples, Tensor, M
 def terms(pixels: int, **weights: Any) -> Terms:
     color, background = (uniform(pixels, 3, high=0.5, seed=seed) for seed in (1, 2))
     return Terms(color, None, background, uniform(pixels, low=0.01, seed=5), **weights)
+
+
+def to_step_in_quads(*shape: int) -> tuple[Tensor, Tensor, None, Tensor]:
+    """As `to_step`, with no mean."""
+    values, gradient, _, square = to_step(*shape)
+    return values, gradient, None, square.flatten()[::QUAD].clone()
 
 
 def to_step(*shape: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -11,7 +11,18 @@ from torch import Tensor
 from nerfcli.geometry.contraction import HORIZON, contract
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops.grid_layout import GridLayout, Level
-from nerfcli.ops.structures import BRICK, MAX_GAP, SUPPORT_SIDE, AdamStep, Bricks, Composite, Marching, Samples, Scaling
+from nerfcli.ops.structures import (
+    BRICK,
+    MAX_GAP,
+    QUAD,
+    SUPPORT_SIDE,
+    AdamStep,
+    Bricks,
+    Composite,
+    Marching,
+    Samples,
+    Scaling,
+)
 
 BRICKS_IN_A_SLAB = 16
 
@@ -309,15 +320,21 @@ def composite(optical_depth: Tensor, color: Tensor, samples: Samples, step: floa
 
 @torch.no_grad()
 def adam_step(
-    values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: AdamStep, half: Tensor | None = None
+    values: Tensor, gradient: Tensor, mean: Tensor | None, square: Tensor, step: AdamStep, half: Tensor | None = None
 ) -> None:
     """Update in place the entries whose gradient is not zero, with their moments, and clear the gradient."""
     if step.shrink:
         values *= 1 - step.shrink
-    touched = gradient != 0
-    mean.copy_(torch.where(touched, mean.lerp(gradient, 1 - step.mean_decay), mean))
-    square.copy_(torch.where(touched, square.lerp(gradient * gradient, 1 - step.square_decay), square))
-    values -= touched * step.rate * mean / ((square * step.square_scale).sqrt() + step.epsilon)
+    if mean is None:
+        now = gradient.reshape(-1, QUAD).square().mean(1)
+        square.copy_(torch.where(now != 0, square.lerp(now, 1 - step.square_decay), square))
+        direction, scale = gradient, square.repeat_interleave(QUAD).view(values.shape)
+    else:
+        touched = gradient != 0
+        mean.copy_(torch.where(touched, mean.lerp(gradient, 1 - step.mean_decay), mean))
+        square.copy_(torch.where(touched, square.lerp(gradient * gradient, 1 - step.square_decay), square))
+        direction, scale = touched * mean, square
+    values -= step.rate * direction / ((scale * step.square_scale).sqrt() + step.epsilon)
     gradient.zero_()
     if half is not None:
         half.copy_(values)

@@ -108,6 +108,9 @@ class FieldWeights:
     half_table: Tensor | None = None  # the back end's `half_copy` of the table, where the optimiser keeps one
 
 
+QUAD = 4  # as in csrc/core/adam.h
+
+
 class AdamStep(NamedTuple):
     """One step's constants. An entry moves by `rate` x mean / (sqrt(square x `square_scale`) + `epsilon`)."""
 
@@ -120,11 +123,14 @@ class AdamStep(NamedTuple):
 
 
 class AdamSlot(NamedTuple):
-    """One parameter's tensors, all of one shape."""
+    """One parameter's tensors, all of one shape.
+
+    Without a `mean`, the gradient stands in for it, and `square` is flat, with a value for each `QUAD` of entries.
+    """
 
     values: Tensor
     gradient: Tensor
-    mean: Tensor
+    mean: Tensor | None
     square: Tensor
     rate: float  # multiplies the step's
     half: Tensor | None = None  # a `half_copy` of the values, to be kept equal to them

@@ -1,4 +1,8 @@
-"""Adam (Kingma and Ba 2015) that, as instant-ngp's does, leaves alone whatever no sample touched."""
+"""Adam (Kingma and Ba 2015) that, as instant-ngp's does, leaves alone whatever no sample touched.
+
+A grid's table has no momentum, and one second moment for each row: RMSprop (Tieleman and Hinton 2012), shared as in
+Adam-mini (Zhang et al. 2025). That learns as well, and its pass over the table moves far fewer bytes.
+"""
 
 from dataclasses import dataclass
 
@@ -8,7 +12,7 @@ from torch import Tensor
 from nerfcli.errors import UserError
 from nerfcli.ops.grid_layout import table_zeros_like
 from nerfcli.ops.staged import Backend
-from nerfcli.ops.structures import AdamSlot, AdamStep, Scaling
+from nerfcli.ops.structures import QUAD, AdamSlot, AdamStep, Scaling
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.96
 EPSILON = 1e-15  # a table's gradients are tiny, and must not vanish beside it
@@ -20,9 +24,9 @@ STEPS_BEFORE_DOUBLING = 500
 class _Slot:
     parameter: Tensor
     rate: float
-    mean: Tensor
+    mean: Tensor | None
     square: Tensor
-    shrinks: bool
+    is_table: bool
     half: Tensor | None = None
     copied_version: int = -1
 
@@ -34,9 +38,13 @@ class SparseAdam:
         self.ops = ops
         self.slots: dict[str, _Slot] = {}
 
-    def add(self, name: str, parameter: Tensor, rate: float, shrinks: bool = False) -> None:
+    def add(self, name: str, parameter: Tensor, rate: float, is_table: bool = False) -> None:
         parameter.grad = table_zeros_like(parameter)
-        self.slots[name] = _Slot(parameter, rate, table_zeros_like(parameter), table_zeros_like(parameter), shrinks)
+        if is_table and parameter.shape[1] % QUAD == 0:  # shorter rows would share a moment with strangers
+            mean, square = None, table_zeros_like(parameter.flatten()[::QUAD])
+        else:
+            mean, square = table_zeros_like(parameter), table_zeros_like(parameter)
+        self.slots[name] = _Slot(parameter, rate, mean, square, is_table)
 
     def gradients(self) -> list[Tensor]:
         return [slot.parameter.grad for slot in self.slots.values() if slot.parameter.grad is not None]
@@ -58,36 +66,43 @@ class SparseAdam:
     ) -> None:
         """`number` counts from 1. Without `tables_overflow`, any overflow is known to show in another gradient.
 
-        Each parameter that `shrinks` loses that share of itself: decoupled weight decay (Loshchilov and Hutter 2019).
+        Each table loses the share `shrink` of itself: decoupled weight decay (Loshchilov and Hutter 2019).
         """
-        rate, square_scale = rate_factor / (1 - MEAN_DECAY**number), 1 / (1 - SQUARE_DECAY**number)
+        mean_share, square_scale = 1 - MEAN_DECAY**number, 1 / (1 - SQUARE_DECAY**number)
         slots = [
             AdamSlot(
                 it.parameter.detach(),
                 grad,
                 it.mean,
                 it.square,
-                it.rate,
+                it.rate if it.mean is None else it.rate / mean_share,
                 it.half,
-                tables_overflow or not it.shrinks,
-                it.shrinks,
+                tables_overflow or not it.is_table,
+                it.is_table,
             )
             for it, grad in zip(self.slots.values(), self.gradients(), strict=True)
         ]
-        self.ops.optimize(slots, AdamStep(rate, MEAN_DECAY, SQUARE_DECAY, square_scale, EPSILON, shrink), scaling)
+        constants = AdamStep(rate_factor, MEAN_DECAY, SQUARE_DECAY, square_scale, EPSILON, shrink)
+        self.ops.optimize(slots, constants, scaling)
 
     def release(self) -> None:
         for slot in self.slots.values():
             slot.parameter.grad = None
 
     def state(self) -> dict[str, Tensor]:
-        return {f"{kind}.{name}": getattr(it, kind) for name, it in self.slots.items() for kind in ("mean", "square")}
+        moments = {
+            f"{kind}.{name}": getattr(it, kind) for name, it in self.slots.items() for kind in ("mean", "square")
+        }
+        return {name: moment for name, moment in moments.items() if moment is not None}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         for name, moment in self.state().items():
-            if name not in tensors or tensors[name].shape != moment.shape:
+            saved = tensors.get(name)
+            if saved is not None and saved.dim() == 2 and moment.dim() == 1 and saved.numel() == QUAD * len(moment):
+                saved = saved.view(-1, QUAD).mean(1)  # formats 1 to 3 have a square for each entry of a table
+            if saved is None or saved.shape != moment.shape:
                 raise UserError(f"The checkpoint has no optimiser state that fits {name}, so it cannot be resumed.")
-            moment.copy_(tensors[name])
+            moment.copy_(saved)
 
 
 class LossScale:

@@ -58,7 +58,7 @@ class Stepper:
         for name, weights in field.named_parameters("field"):
             if weights.requires_grad:
                 is_table = weights in tables
-                optimizer.add(name, weights, train.learning_rate if is_table else network_rate, shrinks=is_table)
+                optimizer.add(name, weights, train.learning_rate if is_table else network_rate, is_table=is_table)
         if not optimizer.slots:
             raise UserError("The field has no parameters to train.")
         if train.appearance:

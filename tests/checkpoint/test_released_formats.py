@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import nerfcli
 from nerfcli.checkpoint import load_training
+from nerfcli.ops.staged import Backend
+from nerfcli.training.optimizer import SparseAdam
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -45,3 +48,15 @@ def test_a_run_of_format_1_resumes(cli, demo_capture, tmp_path):
     assert status == 0, errors
     assert load_training(tmp_path).numbers["step"] == steps + 4
     assert 0 < (nerfcli.load(tmp_path).render(-1).color - before).abs().mean() < 0.01
+
+
+def test_a_table_of_format_3_resumes_with_the_mean_of_each_rows_squares():
+    saved, name = (
+        load_training(FORMAT_1.parent / "format_3/lattice-run.safetensors").tensors,
+        "field.encoder.embeddings",
+    )
+    squares, optimizer = saved[f"square.{name}"], SparseAdam(Backend(torch.device("cpu")))
+    optimizer.add(name, torch.zeros_like(squares), 1.0, is_table=True)
+    optimizer.restore(saved)
+    assert squares.any() and squares.shape[1] == 4
+    torch.testing.assert_close(optimizer.state(), {f"square.{name}": squares.mean(1)}, atol=0, rtol=1e-6)

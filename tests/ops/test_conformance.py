@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -82,7 +83,7 @@ def resampled(backend, *arguments, arrange=torch.clone):
 def stepped(backend, *arguments, arrange=torch.clone, step=examples.ADAM):
     tensors = placed(backend, arguments, arrange)
     backend.ops.optimize([AdamSlot(*tensors, rate=1.0, shrink=1.0)], step, None)
-    return tensors
+    return [tensor for tensor in tensors if tensor is not None]
 
 
 def test_the_quick_comparison_of_doctor_passes(backend):
@@ -331,6 +332,30 @@ def test_a_shrinking_step_takes_its_share_of_every_entry_but_leaves_the_moments_
         stepped(backend, *before, step=examples.ADAM._replace(shrink=0.25)),
     )
     torch.testing.assert_close(list(moved(shrunk, CPU)), [plain[0] - 0.25 * before[0], *plain[1:]], check_dtype=False)
+
+
+@pytest.mark.parametrize("rows", [*RAGGED, 8200])
+@pytest.mark.parametrize("shrink", [0.0, 0.25])
+def test_a_step_without_a_mean_agrees_for_any_number_of_quads(backend, rows, shrink):
+    step = partial(stepped, step=examples.ADAM._replace(shrink=shrink))
+    assert_conforms(backend, step, *examples.to_step_in_quads(rows, 4))
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, strided, offset_by_one])
+def test_a_quad_moves_against_its_gradient_by_the_root_of_its_mean_square(backend, arrange):
+    gradient = torch.tensor([[2.0, -2.0, 2.0, -2.0], [0, 0, 0, 0], [0, 6, 0, 0]]).repeat(3, 1)
+    step = examples.ADAM._replace(rate=0.1, square_decay=0.75, square_scale=1.0)
+    square = torch.tensor([4.0, 5.0, 0.0]).repeat(3)
+    after = stepped(backend, torch.zeros(9, 4), gradient, None, square, arrange=arrange, step=step)
+    expected = torch.tensor([[-0.1, 0.1, -0.1, 0.1], [0, 0, 0, 0], [0, -0.4, 0, 0]]).repeat(3, 1)
+    torch.testing.assert_close(after[0].cpu(), expected)
+    assert after[2].tolist() == pytest.approx([4, 5, 2.25] * 3) and not after[1].any()
+
+
+@pytest.mark.parametrize(("values", "squares"), [(8, 1), (8, 8), (9, 2)])
+def test_squares_that_do_not_match_the_quads_are_refused(backend, values, squares):
+    with pytest.raises(ValueError, match=r"size|shape|multiple"):
+        stepped(backend, torch.zeros(values), torch.ones(values), None, torch.zeros(squares))
 
 
 def test_adam_step_moves_an_entry_whose_gradient_is_tiny(backend):

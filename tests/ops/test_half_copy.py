@@ -19,8 +19,9 @@ def ops(request):
 
 
 @pytest.mark.parametrize("rows", [2, 6, 8200])
-def test_adam_leaves_the_copy_equal_to_the_rounded_table(ops, rows):
-    values, gradient, mean, square = examples.to_step(rows, 4)
+@pytest.mark.parametrize("example", [examples.to_step, examples.to_step_in_quads])
+def test_adam_leaves_the_copy_equal_to_the_rounded_table(ops, rows, example):
+    values, gradient, mean, square = example(rows, 4)
     values *= 10 ** uniform(rows, 4, low=-3, high=3, seed=9)
     gradient[rows // 2 :] = 0
     before, half = values.clone(), ops.half_copy(values)

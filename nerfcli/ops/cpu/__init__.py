@@ -30,7 +30,8 @@ class CpuBackend(Backend):
 
     def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
         def is_plain(slot: AdamSlot) -> bool:
-            return not scaling and all(it.dtype == torch.float32 and it.is_contiguous() for it in slot[:4])
+            tensors = (it for it in slot[:4] if it is not None)
+            return not scaling and all(it.dtype == torch.float32 and it.is_contiguous() for it in tensors)
 
         if others := list(filterfalse(is_plain, slots)):
             queue.flush()

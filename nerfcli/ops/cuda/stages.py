@@ -19,11 +19,11 @@ from nerfcli.ops.cuda.launcher import ALIGNMENT, Kernels
 from nerfcli.ops.cuda.library import LIBRARY
 from nerfcli.ops.grid_layout import GridLayout, packed_levels
 from nerfcli.ops.reference import brick_edges
-from nerfcli.ops.structures import SUPPORT_SIDE, AdamSlot, AdamStep, Bricks, Marching, Samples, Scaling
+from nerfcli.ops.structures import QUAD, SUPPORT_SIDE, AdamSlot, AdamStep, Bricks, Marching, Samples, Scaling
 
 MARCHING, RESAMPLING = Program("marching.cu"), Program("resampling.cu")
 OCCUPANCY, ADAM = Program("occupancy.cu"), Program("adam.cu")
-SLOTS, ENTRIES = 6, 4  # as in adam.cu
+SLOTS = 6  # as in adam.cu
 
 
 def _kernels(program: Program, device: torch.device, *ops: comparison.Op) -> Kernels:
@@ -190,14 +190,18 @@ def _launches(slots: Sequence[AdamSlot]) -> Iterator[tuple[int, tuple[object]]]:
         threads, structures = 0, []
         for slot in filled[first : first + SLOTS]:
             structures.append((threads, slot.values.numel(), *slot[:6], slot.shrink))
-            threads += -(-slot.values.numel() // ENTRIES)
+            threads += -(-slot.values.numel() // QUAD)
         yield threads, (structures,)
 
 
 def optimize(slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
     """One launch for all parameters, and one before it to look for an overflow. All but fp16 copies must be plain."""
     for slot in slots:
-        require_shape(slot.values.shape, gradient=slot.gradient, mean=slot.mean, square=slot.square, half=slot.half)
+        require_shape(slot.values.shape, gradient=slot.gradient, mean=slot.mean, half=slot.half)
+        quads, rest = divmod(slot.values.numel(), QUAD)
+        if slot.mean is None and rest:
+            raise ValueError(f"Without a mean, the number of values must be a multiple of {QUAD}.")
+        require_shape((quads,) if slot.mean is None else slot.values.shape, square=slot.square)
     device, verdict = slots[0].values.device, None
     kernels = LIBRARY.kernels(ADAM, device, lambda: [comparison.optimize(optimize, device)])
     if scaling:
