@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from nerfcli import Dataset, PixelSampler
+from nerfcli.config import DataConfig, TrainConfig
 from tests.data.photographs import capture_of_arrays, noise
 
 
@@ -59,9 +60,47 @@ def test_transparent_parts_are_drawn_less_but_never_forgotten(tmp_path):
     image = np.zeros((128, 128, 4), np.uint8)
     image[48:80, 48:80] = 255
     sampler = sampler_of(tmp_path, [image])
-    batch = sampler.draw(100_000)
-    assert batch.pixels.alpha.mean() > 0.5 and batch.weight.max() < 10
+    batch = sampler.draw(2_000_000)
+    is_far = ((batch.uv * 128 - 64).abs() > 20).any(-1)  # nine tenths of the picture
+    assert 0.1 < is_far.float().mean() < 0.4 and batch.weight.max() <= 16
     assert float((batch.pixels.alpha * batch.weight).mean()) == pytest.approx(1 / 16, rel=0.01)
+
+
+def with_a_thin_line(column):
+    image = np.zeros((96, 96, 3), np.uint8)
+    image[:, column : column + 2, 2] = 255
+    return image
+
+
+def share_near(column, batch):
+    return float(((batch.uv[..., 0] * 96 - column - 1).abs() < 3).float().mean())
+
+
+def test_an_edge_in_any_channel_attracts_draws_before_any_error_is_known_and_weights_undo_that(tmp_path):
+    batch = sampler_of(tmp_path, [with_a_thin_line(34)]).draw(400_000)
+    assert share_near(34, batch) > 3 * 6 / 96
+    assert float((batch.pixels.color[..., 2] * batch.weight).mean()) == pytest.approx(2 / 96, rel=0.02)
+
+
+def test_without_error_sampling_every_pixel_is_as_likely(tmp_path):
+    dataset = Dataset(capture_of_arrays(tmp_path, [with_a_thin_line(34)]))
+    sampler = PixelSampler(dataset, config=TrainConfig(error_sampling=False))
+    learn_that_bright_is_wrong(sampler)
+    batch = sampler.draw(400_000)
+    assert share_near(34, batch) == pytest.approx(6 / 96, rel=0.03) and (batch.weight == 1).all()
+
+
+def test_an_image_that_takes_its_turn_in_memory_is_drawn_by_its_own_edges(tmp_path):
+    columns = [10, 34, 58, 82]
+    capture = capture_of_arrays(tmp_path, [with_a_thin_line(column) for column in columns])
+    dataset = Dataset(capture, config=DataConfig(memory_gb=2.5 * 96 * 96 * 3 / 2**30))
+    sampler, seen = PixelSampler(dataset), set()
+    for _ in range(4):
+        batch = sampler.draw(20_000)
+        seen.add(camera := int(batch.camera))
+        assert share_near(columns[camera], batch) > 3 * 6 / 96
+        dataset.rotate()
+    assert len(seen) > 1
 
 
 @pytest.mark.parametrize("error", [0.0, 1e30])
