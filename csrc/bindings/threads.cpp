@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <ctime>
+#include <exception>
 #include <stdexcept>
 #include <utility>
 
@@ -36,6 +37,22 @@ void bind_threads(nanobind::module_& module) {
                  new (self) Threads{reinterpret_cast<Threads::ParallelFor>(parallel_for), count};
              })
         .def("timed", [](const Threads& self) { return Threads{self.parallel_for, self.count, note_lap}; })
+        .def("with_crew",
+             [](const Threads& self, const nanobind::callable& lead) {
+                 std::exception_ptr failure;
+                 {
+                     const nanobind::gil_scoped_release released;
+                     self.with_crew([&] {
+                         const nanobind::gil_scoped_acquire held;
+                         try {
+                             lead();
+                         } catch (...) {
+                             failure = std::current_exception();
+                         }
+                     });
+                 }
+                 if (failure) std::rethrow_exception(failure);
+             })
         .def("idle", [](const Threads& self, int regions) {
             while (regions-- > 0) self.run(self.count, [](int64_t) {});
         });

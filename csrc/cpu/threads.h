@@ -8,6 +8,8 @@
 #include <xmmintrin.h>
 #endif
 
+#include "crew.h"
+
 namespace nerf {
 
 // Denormal numbers are many times slower on x86, and fading gradients are full of them.
@@ -35,23 +37,38 @@ struct Threads {
     void run(int64_t tasks, const Task& task, const char* region = __builtin_FUNCTION()) const {
         std::atomic<int64_t> next{0};
         std::atomic<bool> out_of_memory{false};
-        auto work = [&] {
+        const auto one = [&] {
+            const int64_t taken = next++;
+            if (stopwatch) stopwatch(region, taken < tasks ? taken : -1);
+            if (taken >= tasks) return false;
             const FlushDenormals flushing;
             try {
-                for (int64_t taken; (taken = next++) < tasks;) {
-                    if (stopwatch) stopwatch(region, taken);
-                    task(taken);
-                }
-                if (stopwatch) stopwatch(region, -1);
+                task(taken);
             } catch (const std::bad_alloc&) {
                 out_of_memory = true;
             }
+            return !out_of_memory;
         };
-        const Body body = [](int64_t, int64_t, void* context) { (*static_cast<decltype(work)*>(context))(); };
         const int64_t workers = stopwatch ? 1 : std::min<int64_t>(tasks, count);
-        // If the pool fails, this thread does what is left.
-        if (workers <= 1 || parallel_for(0, workers, 1, body, &work)) work();
+        if (workers > 1 && Crew::led) {
+            Crew::led->share(std::ref(one));
+        } else {
+            on_threads(workers, [&](bool) { while (one()) {} });
+        }
         if (out_of_memory) throw std::bad_alloc();
+    }
+
+    // Calls `lead`, which must not throw, and has a crew do the regions that it runs.
+    template <class Lead>
+    void with_crew(const Lead& lead) const {
+        Crew crew;
+        on_threads(stopwatch ? 1 : count, [&](bool is_first) {
+            if (!is_first) return crew.help();
+            Crew::led = &crew;
+            lead();
+            Crew::led = nullptr;
+            crew.dismiss();
+        });
     }
 
     // Calls `task(first, end)` for each part of `size` items.
@@ -59,6 +76,13 @@ struct Threads {
     void run_in_parts(int64_t items, int64_t size, const Task& task, const char* region = __builtin_FUNCTION()) const {
         const auto part = [&](int64_t number) { task(number * size, std::min(items, (number + 1) * size)); };
         run((items + size - 1) / size, part, region);
+    }
+
+    template <class Work>
+    void on_threads(int64_t workers, Work work) const {
+        const Body body = [](int64_t first, int64_t, void* context) { (*static_cast<Work*>(context))(first == 0); };
+        // If the pool fails, this thread does what is left.
+        if (workers <= 1 || parallel_for(0, workers, 1, body, &work)) work(true);
     }
 };
 

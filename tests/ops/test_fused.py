@@ -4,6 +4,7 @@ import copy
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -168,6 +169,24 @@ def test_the_stopwatch_notes_each_task_and_the_end_of_a_timed_region_alone():
     assert tasks == (0, 1, 2, -1) * 2
     assert list(times) == sorted(times)
     assert not module.take_laps()
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_crew_does_every_task_once_and_passes_on_what_its_leader_raises(count):
+    module, values = modules.kernels(), np.zeros((6, 1 << 15), np.float32)
+    pool = module.Threads(modules._parallel_for(), count)
+
+    def lead():
+        for _ in range(50):  # each moves every value by 1
+            module.adam_step(
+                pool, values, -np.ones_like(values), None, np.ones(values.size // 4, np.float32), 1, 0, 1, 1, 0, 0, None
+            )
+        raise KeyError("from the leader")
+
+    with pytest.raises(KeyError, match="from the leader"):
+        pool.with_crew(lead)
+    assert (values == 50).all()
+    pool.idle(3)
 
 
 def test_second_order_gradients_are_refused():

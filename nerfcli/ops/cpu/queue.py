@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from nerfcli.ops.cpu.modules import kernels, threads
+
 _waiting: ContextVar[list[Callable[[], None]] | None] = ContextVar("waiting", default=None)
 
 
@@ -30,6 +32,6 @@ def launch(work: Callable[[], None]) -> None:
 
 def flush() -> None:
     waiting = _waiting.get() or []
-    for work in waiting:
-        work()
+    if waiting:
+        threads(kernels()).with_crew(lambda: [work() for work in waiting])
     waiting.clear()
