@@ -1,5 +1,6 @@
 """What is behind a training pixel. That is noise, so that only an opaque ray explains it, unless it may be sky.
 
+The noise is centred on the colour that pictures get behind them, so outlines are fitted best against that colour.
 The sky is learned as a running mean of what the photographs show wherever the field lets light through. A plain
 backdrop is a sky too.
 """
@@ -56,7 +57,7 @@ class Background:
             middle = (self.pipeline.sky(directions) * self.pipeline.log_gain[drawn.camera].exp()).clamp_(max=1)
             is_solid = ~(is_sky := self.skyline.may_be_sky(color, directions))
         else:
-            return color, alpha, noise, None
+            return color, alpha, noise + (self.pipeline.background - 0.5), None
         return color, alpha, middle.addcmul_(noise - 0.5, is_solid[..., None]), is_sky
 
     def _least_alpha(self, drawn: PixelBatch, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,13 +77,14 @@ class Background:
         """Take note of a round's pixels, given its rays [B, N, 3], which may be sky [B, R], and their opacities."""
         if not (sky := self.pipeline.sky):
             return
-        is_sky = torch.zeros_like(torch.stack(opacity), dtype=torch.bool) if is_sky is None else is_sky
-        shown, side = drawn.pixels, sky.colors.shape[-1]
-        weight = (1 + OPEN_WEIGHT - torch.stack(opacity)).mul_(is_sky).add_(COVERED_WEIGHT).view_as(drawn.weight)
+        shown, side, weight = drawn.pixels, sky.colors.shape[-1], torch.full_like(drawn.weight, COVERED_WEIGHT)
+        if is_sky is not None:
+            clear = 1 + OPEN_WEIGHT - torch.stack(opacity)
+            weight.view_as(clear).addcmul_(clear, is_sky)
         weight = weight if shown.used is None else weight * shown.used
         color = shown.color / (self.pipeline.log_gain[drawn.camera].exp() * self._shade).clamp_(min=0.01)
         values = torch.cat([color.movedim(-1, 0) * weight, weight[None]]).flatten(1)
-        cell = sky_cells(directions[:, : is_sky.shape[1]], side)
+        cell = sky_cells(directions[:, : len(opacity[0])], side)
         self._sums.view(4, -1).scatter_add_(1, cell.view(1, -1).expand_as(values), values)
         self._rounds += 1
         if self._rounds in (1, 2, 4) or self._rounds % ROUNDS_BETWEEN_UPDATES == 0:

@@ -205,6 +205,18 @@ def test_a_large_batch_goes_through_in_parts_whose_gradients_add_up_to_the_whole
     assert (summed - whole).norm() < 0.1 * whole.norm()  # the two draw different pixels
 
 
+@pytest.mark.parametrize(("given", "middle"), [(None, 1.0), (0.0, 0.0)])
+def test_the_noise_behind_an_object_is_centred_on_the_background_of_its_pictures(train, given, middle):
+    seen = []
+
+    def note(step):
+        seen.append(step.pixels.background)
+        return 0 * step.rendered.opacity.mean()
+
+    train({"max_steps": 20, "render": {"background": given}}, losses={"note": note})
+    assert (torch.cat(seen).mean(), torch.cat(seen).std()) == pytest.approx((middle, 12**-0.5), abs=0.03)
+
+
 def test_steps_that_wait_in_a_queue_give_the_weights_of_steps_that_do_not(train, tmp_path, monkeypatch):
     monkeypatch.setattr(step, "STEPS_BEFORE_REFINING_POSES", 4)
     changes = {"max_steps": 24, "train": {"appearance": True, "refine_poses": True}, "checkpoint": {"previews": 0}}
