@@ -16,7 +16,8 @@ Weight = Annotated[float, Between(0, 1000)]
 Rate = Annotated[float, Between(0, 1e6)]
 Width = Annotated[int, Between(16, 256, multiple_of=16)]
 
-STOP_TRANSMITTANCE, NETWORK_LEARNING_RATE = 2e-3, 5e-3  # where no plan has chosen otherwise
+# Where no plan has chosen otherwise.
+STOP_TRANSMITTANCE, OCCUPANCY_THRESHOLD, NETWORK_LEARNING_RATE = 2e-3, 0.02, 5e-3
 
 
 def unit_direction(direction: Vector, name: str) -> Vector:
@@ -108,8 +109,9 @@ class RenderConfig(Section):
     """Steps across a side of the field's cube."""
     occupancy_resolution: Annotated[int, Between(64, 512, multiple_of=64)] | None = None
     """Cells along a side of the grid that skips empty space."""
-    occupancy_threshold: Share = 0.02
-    """A cell is empty if one step's optical depth is below this at all its corners."""
+    occupancy_threshold: Share | None = None
+    """A cell is empty if one step's optical depth is below this at all its corners: 0.02 for an object, and
+    otherwise 0.05."""
     stop_transmittance: Annotated[float, Between(1e-6, 0.5)] | None = None
     """A ray ends when less than this share of its light gets through: 0.002 for an object, and otherwise 0.02.
     Training goes on to 0.002 at least."""
@@ -130,7 +132,7 @@ class TrainConfig(Section):
     batch_samples: Annotated[int, Between(256, 1 << 24)] | None = None
     """Shaded samples in a step, over all ranks. The number of rays follows."""
     learning_rate: Rate = 4e-2
-    """Adam's peak rate for the grid's table."""
+    """The peak rate for the grid's table."""
     network_learning_rate: Rate | None = None
     """Adam's peak rate for the networks, and for all of a custom field but its grid encoders: 0.005, or up to
     0.015 in a short run of the standard field, unless the scene is seen from one side."""
@@ -140,7 +142,7 @@ class TrainConfig(Section):
     coarse_to_fine: bool = True
     """Start with long steps and a small batch."""
     error_sampling: bool = True
-    """Draw pixels more often where the error is high."""
+    """Draw pixels more often at edges, and where the error is high."""
     distortion_weight: Weight | None = None
     """Weight of the loss that gathers each ray's colour at one depth."""
     near_damping: Weight | None = None

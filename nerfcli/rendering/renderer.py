@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nerfcli.config import STOP_TRANSMITTANCE, RenderConfig
+from nerfcli.config import OCCUPANCY_THRESHOLD, STOP_TRANSMITTANCE, RenderConfig
 from nerfcli.fields.grid_field import GridField, fusable_weights
 from nerfcli.geometry.rays import Rays
 from nerfcli.ops import reference
@@ -72,8 +72,10 @@ class VolumeRenderer(nn.Module):
         stop = self.config.stop_transmittance or STOP_TRANSMITTANCE
         self.marching = Marching(2 / (self.config.steps or 512), contracted, stop, shaded)
         self.occupancy = Occupancy()
+        given = self.config.occupancy_threshold
+        self.final_threshold = OCCUPANCY_THRESHOLD if given is None else given
         # Saved, because training raises it from 0: a young field would otherwise be pruned away on loading.
-        self.register_buffer("threshold", torch.tensor(self.config.occupancy_threshold))
+        self.register_buffer("threshold", torch.tensor(self.final_threshold))
 
     def set_support(self, support: Tensor) -> None:
         """Say where anything could be: bool [64, 64, 64] over the cube, indexed x, y, z. All of it becomes occupied."""

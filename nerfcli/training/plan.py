@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from nerfcli.config import NETWORK_LEARNING_RATE, STOP_TRANSMITTANCE, Config, Section
+from nerfcli.config import NETWORK_LEARNING_RATE, OCCUPANCY_THRESHOLD, STOP_TRANSMITTANCE, Config, Section
 from nerfcli.data.capture import Capture
 from nerfcli.data.dataset import Dataset
 from nerfcli.fields.grid_field import GridField
@@ -18,12 +18,13 @@ from nerfcli.scene.surface import room_around
 # Sound captures measure up to 0.05 and 0.6: lighting that depends on the view, and corners that are found imprecisely.
 MAX_EXPOSURE_ERROR, MAX_POSE_ERROR = 0.07, 1.0
 # Against fog. Silhouettes make it all needless.
-PRESSURE = {"distortion_weight": 0.008, "surface_weight": 0.006, "clearance_weight": 0.01, "flatness_weight": 0.08}
+PRESSURE = {"distortion_weight": 0.008, "surface_weight": 0.003, "clearance_weight": 0.01, "flatness_weight": 0.08}
 # Gradients fade within so many times a typical camera's distance to its nearest surface.
 DAMPED_REACH, DAMPED_REACH_IN_A_ROOM = 1.5, 0.45
 SKY_RESOLUTION, BACKDROP_RESOLUTION = 384, 16
 PIXELS_IN_A_CELL = 2  # of the finest level, at the nearest surfaces; smaller cells only crowd the table
 MAX_NETWORK_RATE = 0.015
+SCENE_THRESHOLD = 0.05  # of occupancy: thinner haze adds nothing to a photographed scene, and costs a tenth of a frame
 TABLE_DECAY, ENOUGH_VIEWS, MAX_TABLE_DECAY = 3.5, 64, 14.0
 SEEN_FROM_ONE_SIDE = ("forward", "aerial")  # so their networks have little to learn of how colour turns with the view
 
@@ -49,12 +50,14 @@ def pixels_in_cube(config: Config, capture: Capture, dataset: Dataset) -> float:
 
     Without sparse points, those are taken to lie halfway from a camera to the middle of the box.
     """
+    if config.scene.kind in ("object", "forward"):  # their grids follow the budget alone
+        return 0
     frame = SceneFrame(config.scene)
     cameras = frame.cameras_to_field(capture.cameras[dataset.indices])
     if (room := room_around(capture, None, frame)) is None:
         room = cameras.poses[..., 3].norm(dim=1) / 2
     focal = (cameras.intrinsics[:, 0].abs() * dataset.sizes[:, 0]).median()
-    return float((4 if frame.contracted else 2) * focal / room.median().clamp(min=1e-3))
+    return float(4 * focal / room.median().clamp(min=1e-3))
 
 
 def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = None, pixels: float = 0) -> Config:
@@ -80,10 +83,10 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
     # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table. Views that all
     # face one way each span the box and hardly resolve depth, so they gain nothing from still finer cells or steps.
     grid_factor, step_factor = (2, 1) if config.scene.kind == "forward" else (4, 1.5)
-    steps, cells = scaled(384, 1.4, 128, 1024, 32), scaled(512, 1.5, 128, 2048, 32)
-    finest = grid_factor * cells
-    if config.scene.kind != "forward":  # up to half as fine again, as far as the subject's pixels can tell
-        finest = max(finest, min(3 * finest // 2, 32 * round(pixels / PIXELS_IN_A_CELL / 32)))
+    # A frame's time follows the steps. Past a minute, a scene gains about as much from more rays as from more steps.
+    steps, cells = scaled(384, 1.4 if is_object or size < 0 else 1.2, 128, 1024, 32), scaled(512, 1.5, 128, 2048, 32)
+    finest = grid_factor * cells  # and up to half as fine again, as far as the subject's pixels can tell
+    finest = max(finest, min(3 * finest // 2, 32 * round(pixels / PIXELS_IN_A_CELL / 32)))
     return replace(
         config,
         field=_filled(
@@ -101,6 +104,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
             config.render,
             steps=steps if is_object else round(steps * step_factor),
             occupancy_resolution=scaled(384, 1.4, 64, 512, 64) if is_object else scaled(256, 1.7, 64, 512, 64),
+            occupancy_threshold=OCCUPANCY_THRESHOLD if is_object else SCENE_THRESHOLD,
             stop_transmittance=STOP_TRANSMITTANCE if is_object else 0.02,  # an outline's alpha needs the faint end
             shaded_samples=32 if is_object else scaled(10, 1.4, 8, 32, 1),
             sky_resolution=None if config.render.background is None else 0,

@@ -6,7 +6,7 @@ from nerfcli.config import Config
 from nerfcli.config.changes import flag_of, flattened
 from nerfcli.errors import NerfError
 from nerfcli.pipeline import Pipeline
-from nerfcli.training.plan import MAX_NETWORK_RATE
+from nerfcli.training.plan import MAX_NETWORK_RATE, SCENE_THRESHOLD
 from nerfcli.training.schedule import Stage
 
 PROBES_FOR_EACH_SAMPLE = 0.3
@@ -16,7 +16,8 @@ CAN_EMPTY_A_FIELD = ("train.learning_rate", "train.network_learning_rate", "rend
 
 
 def emptied(config: Config) -> NerfError:
-    own, usual = flattened(config), flattened(Config()) | {"train.network_learning_rate": MAX_NETWORK_RATE}
+    planned = {"train.network_learning_rate": MAX_NETWORK_RATE, "render.occupancy_threshold": SCENE_THRESHOLD}
+    own, usual = flattened(config), flattened(Config()) | planned
     raised = [f"{flag_of(key)} from {own[key]:g}" for key in CAN_EMPTY_A_FIELD if (own[key] or 0) > usual[key]]
     otherwise = f"Check the poses with `nerfcli inspect`, or lower {' or '.join(map(flag_of, CAN_EMPTY_A_FIELD))}."
     remedy = f"Lower {', and '.join(raised)}." if raised else otherwise
@@ -38,7 +39,7 @@ class Pruning:
         self.fraction = fraction
         if fraction >= 1 or not stage.threshold_share or (self.credit < 0 and not everywhere):
             return [0, 0]
-        renderer.threshold.fill_(renderer.config.occupancy_threshold * stage.threshold_share)
+        renderer.threshold.fill_(renderer.final_threshold * stage.threshold_share)
         return [renderer.probe(self.pipeline.field, stage.occupancy_resolution, everywhere), renderer.occupancy.empty]
 
     def note(self, probed: float, empty: float, evaluated: float) -> None:

@@ -8,8 +8,9 @@ WARM_UP_STEPS = 20
 DECAYING_SHARE = 0.7  # of the budget, over which the learning rate falls
 STEPS_BETWEEN_SHRINKS = 16  # since a shrink visits the whole table, and not only what was touched
 MAX_SHRINK_IN_A_STEP = 0.002  # faster, and the table forgets more than a step's samples teach it
-UNPRUNED_STEPS = 256  # thin parts take this long to show, and never come back once they are pruned
-PRUNING_RAMP_STEPS = 256
+# Steps before pruning starts, and over which its threshold then rises. An object's thin parts take this long to show,
+# and never come back. A photographed scene's fog fills all of space, which makes its early steps the dearest.
+PRUNING_OF_AN_OBJECT, PRUNING_OF_A_SCENE = (256, 256), (96, 128)
 # A long run leaves the coarse stage after a fixed number of steps, a short one after a share of its budget.
 COARSE_STEPS, COARSE_SHARE = 1000, 0.3
 FIRST_STEP_FACTOR, FIRST_LEVEL_SHARE = 4, 0.6
@@ -48,7 +49,8 @@ def distortion_share(step: int) -> float:
 def stage_at(config: Config, step: int, fraction: float) -> Stage:
     batch, resolution, levels = config.train.batch_samples, config.render.occupancy_resolution, config.field.num_levels
     assert batch is not None and resolution is not None
-    threshold_share = _ramp(step, UNPRUNED_STEPS - 1, UNPRUNED_STEPS + PRUNING_RAMP_STEPS)
+    unpruned, rising = PRUNING_OF_AN_OBJECT if config.scene.kind == "object" else PRUNING_OF_A_SCENE
+    threshold_share = _ramp(step, unpruned - 1, unpruned + rising)
     if not config.train.coarse_to_fine:
         return Stage(batch, 1.0, levels, resolution, threshold_share)
     coarseness = 1 - _ramp(max(step / COARSE_STEPS, fraction / COARSE_SHARE), 0, 1)
