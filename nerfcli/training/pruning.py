@@ -15,12 +15,17 @@ FULL_PROBES_AT = (0.6, 0.8, 0.9, 0.96)
 CAN_EMPTY_A_FIELD = ("train.learning_rate", "train.network_learning_rate", "render.occupancy_threshold")
 
 
-def emptied(config: Config) -> NerfError:
+def raised_settings(config: Config) -> str:
+    """Advice to lower those that can wreck a field and are above their defaults, if any are."""
     planned = {"train.network_learning_rate": MAX_NETWORK_RATE, "render.occupancy_threshold": SCENE_THRESHOLD}
     own, usual = flattened(config), flattened(Config()) | planned
     raised = [f"{flag_of(key)} from {own[key]:g}" for key in CAN_EMPTY_A_FIELD if (own[key] or 0) > usual[key]]
+    return f"Lower {', and '.join(raised)}." if raised else ""
+
+
+def emptied(config: Config) -> NerfError:
     otherwise = f"Check the poses with `nerfcli inspect`, or lower {' or '.join(map(flag_of, CAN_EMPTY_A_FIELD))}."
-    remedy = f"Lower {', and '.join(raised)}." if raised else otherwise
+    remedy = raised_settings(config) or otherwise
     return NerfError(f"The field has become empty: nothing in it is dense enough to be seen. {remedy}")
 
 

@@ -26,10 +26,11 @@ from nerfcli.training.corrections import with_held_out_following
 from nerfcli.training.further_rays import FurtherRays
 from nerfcli.training.housekeeping.ranks import Ranks
 from nerfcli.training.objective import Objective
-from nerfcli.training.pruning import Pruning
+from nerfcli.training.pruning import Pruning, raised_settings
 from nerfcli.training.step import Setting, Stepper
 
 MIN_RAYS = 64
+WRECKED = 4  # times the error of a field that has learned nothing
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Trainer:
 
     def rounds(self) -> Iterator[Progress]:
         """The clock runs on while the caller works. After the last round the pipeline is as loading would find it."""
-        rounds_done, seconds_per_step = 0, 0.0
+        rounds_done, seconds_per_step, untrained = 0, 0.0, math.inf
         self.seconds = self._agreed([time.perf_counter() - self.started])[0]
         while not self.finished:
             stage = schedule.stage_at(self.config, self.step, self._fraction())
@@ -152,7 +153,10 @@ class Trainer:
             self.evaluated_per_ray = evaluated / cast
             self.rays_per_sample = min(cast / max(shaded, 1), 4 * self.rays_per_sample)
             rounds_done, seconds_per_step = rounds_done + 1, (self.seconds - began) / steps
-            fraction = self._fraction()
+            fraction, untrained = self._fraction(), loss if self.step == 1 else untrained
+            # Too high a rate may as well make a field solid as empty, and its loss then stays finite.
+            if fraction >= 1 and loss > WRECKED * untrained and (remedy := raised_settings(self.config)):
+                raise NerfError(f"Training diverged: the field is far worse than before the first step. {remedy}")
             if fraction < 1:
                 self.dataset.rotate(wait=self.config.max_seconds is None, progress=fraction)
             else:

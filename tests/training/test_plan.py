@@ -42,20 +42,20 @@ def test_only_photographs_from_many_directions_get_the_shortest_steps_and_the_fi
 def test_the_finest_level_follows_the_subjects_pixels_within_what_the_budget_can_learn(planned):
     finest = [planned("room", 60, pixels=pixels).field.finest_resolution for pixels in (500, 5120, 20_000)]
     assert finest == [2048, 2560, 3072]
-    assert planned("forward", 60, pixels=20_000).field.finest_resolution == 1024
 
 
 def test_the_cube_spans_more_pixels_in_larger_pictures_and_with_a_larger_box(demo_capture):
     capture = read_capture(demo_capture)
 
-    def pixels(downscale, radius):
-        scene = SceneConfig(kind="unbounded", up=(0, 0, 1), heading=(1, 0, 0), center=(0, 0, 0), radius=radius)
+    def pixels(downscale, radius, kind="unbounded"):
+        scene = SceneConfig(kind=kind, up=(0, 0, 1), heading=(1, 0, 0), center=(0, 0, 0), radius=radius)
         return plan.pixels_in_cube(Config(scene=scene), capture, Dataset(capture, downscale=downscale))
 
     focal = capture.cameras.intrinsics[0, 0] * capture.cameras.size(0)[0]
     halfway = capture.cameras.poses[capture.indices("train"), :, 3].norm(dim=1).median() / 2
     assert pixels(1, 1.0) == pytest.approx(float(4 * focal / halfway), 1e-3)
     assert [pixels(2, 1.0), pixels(1, 3.0)] == pytest.approx([pixels(1, 1.0) / 2, 3 * pixels(1, 1.0)], 1e-3)
+    assert pixels(1, 1.0, "forward") == 0  # so its grid stays as the budget has it
 
 
 @pytest.mark.parametrize(("given", "trained"), [(0.02, 0.002), (1e-4, 1e-4)])

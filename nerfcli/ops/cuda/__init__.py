@@ -36,7 +36,7 @@ class CudaBackend(Backend):
         return table.to(torch.float16, memory_format=torch.contiguous_format) if self.tuning.half else None
 
     def optimize(self, slots: Sequence[AdamSlot], step: AdamStep, scaling: Scaling | None) -> None:
-        plain = all(stages.is_plain(tensor) for slot in slots for tensor in slot[:4])
+        plain = all(stages.is_plain(tensor) for slot in slots for tensor in slot[:4] if tensor is not None)
         (stages.optimize if plain else super().optimize)(slots, step, scaling)
 
     def dense_corners(
