@@ -83,7 +83,7 @@ def resolve(config: Config, dataset: Dataset, tuning: Tuning, field: OwnField = 
     # Photographs get a finer grid, since their box fills half of the cube's side, and a larger table. Views that all
     # face one way each span the box and hardly resolve depth, so they gain nothing from still finer cells or steps.
     grid_factor, step_factor = (2, 1) if config.scene.kind == "forward" else (4, 1.5)
-    # A frame's time follows the steps. Past a minute they grow slowly in a scene, where a third fewer cost under 0.2 dB.
+    # A frame's time follows the steps. Past a minute a scene's grow slowly: a third fewer cost under 0.2 dB.
     steps, cells = scaled(384, 1.4 if is_object or size < 0 else 1.2, 128, 1024, 32), scaled(512, 1.5, 128, 2048, 32)
     finest = grid_factor * cells  # and up to half as fine again, as far as the subject's pixels can tell
     finest = max(finest, min(3 * finest // 2, 32 * round(pixels / PIXELS_IN_A_CELL / 32)))
